@@ -1,0 +1,126 @@
+// Package natstest runs real JetStream servers inside a test, on loopback.
+package natstest
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+)
+
+const patience = time.Minute
+
+// Cluster is one server, or several that replicate.
+type Cluster struct {
+	// Replicas is the number of servers.
+	Replicas int
+
+	t       testing.TB
+	options []*server.Options
+	servers []*server.Server
+}
+
+// Each runs test on one server and on three.
+func Each(t *testing.T, test func(t *testing.T, c *Cluster)) {
+	for _, n := range []int{1, 3} {
+		t.Run(fmt.Sprintf("R%d", n), func(t *testing.T) { test(t, Start(t, n)) })
+	}
+}
+
+// Start starts n servers, which stop when the test ends.
+func Start(t testing.TB, n int) *Cluster {
+	c := &Cluster{Replicas: n, t: t}
+	ports := freePorts(t, n)
+	var routes []*url.URL
+	for _, port := range ports {
+		routes = append(routes, &url.URL{Scheme: "nats", Host: fmt.Sprintf("127.0.0.1:%d", port)})
+	}
+	for i, port := range ports {
+		o := &server.Options{
+			ServerName: fmt.Sprintf("n%d", i), Host: "127.0.0.1", Port: server.RANDOM_PORT,
+			JetStream: true, StoreDir: t.TempDir(), NoLog: true, NoSigs: true,
+		}
+		if n > 1 {
+			o.Cluster, o.Routes = server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: port}, routes
+		}
+		c.options = append(c.options, o)
+	}
+	t.Cleanup(c.Stop)
+	c.Restart()
+	return c
+}
+
+func freePorts(t testing.TB, n int) []int {
+	var ports []int
+	for range n {
+		l, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		defer l.Close()
+		ports = append(ports, l.Addr().(*net.TCPAddr).Port)
+	}
+	return ports
+}
+
+// Stop shuts every server down, keeping its data.
+func (c *Cluster) Stop() {
+	for _, s := range c.servers {
+		s.Shutdown()
+		s.WaitForShutdown()
+	}
+	c.servers = nil
+}
+
+// Restart brings the servers back on the same ports, and waits until
+// JetStream can place streams.
+func (c *Cluster) Restart() {
+	c.Stop()
+	for _, o := range c.options {
+		s, err := server.NewServer(o.Clone())
+		require.NoError(c.t, err)
+		c.servers = append(c.servers, s)
+		s.Start()
+		require.True(c.t, s.ReadyForConnections(patience), "server %s did not start", o.ServerName)
+		o.Port = s.Addr().(*net.TCPAddr).Port
+	}
+	if c.Replicas == 1 {
+		return
+	}
+	js := c.Connect()
+	defer js.Conn().Close()
+	require.Eventually(c.t, func() bool {
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		defer cancel()
+		_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "PROBE", Replicas: c.Replicas})
+		return err == nil && js.DeleteStream(ctx, "PROBE") == nil
+	}, patience, 50*time.Millisecond, "the cluster did not form")
+}
+
+// URL lists the servers' addresses, as nats.Connect takes them.
+func (c *Cluster) URL() string {
+	var urls []string
+	for _, o := range c.options {
+		urls = append(urls, fmt.Sprintf("nats://127.0.0.1:%d", o.Port))
+	}
+	return strings.Join(urls, ",")
+}
+
+// StoreDir is where server i keeps its data.
+func (c *Cluster) StoreDir(i int) string { return c.options[i].StoreDir }
+
+// Connect opens a connection that reconnects for as long as the test runs.
+func (c *Cluster) Connect() jetstream.JetStream {
+	nc, err := nats.Connect(c.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond))
+	require.NoError(c.t, err)
+	c.t.Cleanup(nc.Close)
+	js, err := jetstream.New(nc)
+	require.NoError(c.t, err)
+	return js
+}
