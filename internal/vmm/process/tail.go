@@ -1,0 +1,32 @@
+package process
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const tailSize = 4096
+
+// tail keeps the end of a stream. It is read only after the last write.
+type tail struct{ data []byte }
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.data = append(t.data, p[max(0, len(p)-tailSize):]...)
+	if len(t.data) > 2*tailSize {
+		t.data = slices.Delete(t.data, 0, len(t.data)-tailSize)
+	}
+	return len(p), nil
+}
+
+// lastLines returns up to n lines as valid UTF-8 that cannot steer a terminal.
+func (t *tail) lastLines(n int) string {
+	text := strings.Map(func(r rune) rune {
+		if r == '\n' || (unicode.IsPrint(r) && r != unicode.ReplacementChar) {
+			return r
+		}
+		return -1
+	}, string(t.data[max(0, len(t.data)-tailSize):]))
+	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })
+	return strings.Join(lines[max(0, len(lines)-n):], "\n")
+}
