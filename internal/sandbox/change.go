@@ -1,0 +1,84 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// Change is an event that has been decided on and not yet appended.
+type Change struct {
+	Type string
+	Data schemas.SandboxEvent
+}
+
+// Cause is the command behind a change. It is zero when a host acts unasked.
+type Cause struct {
+	RequestID, Actor string
+	// Key is set on the change that settles the command.
+	Key *schemas.Key
+}
+
+// Unkeyed returns the cause for a change that does not settle the command.
+func (c Cause) Unkeyed() Cause { return Cause{RequestID: c.RequestID, Actor: c.Actor} }
+
+// Event returns the change in the form that the log takes.
+func (c Change) Event(cause Cause) (events.Event, error) {
+	d := c.Data
+	d.Key = cause.Key
+	var refs []string
+	if d.Snapshot != nil {
+		refs = append(refs, d.Snapshot.Manifest)
+	}
+	if d.Spec != nil {
+		refs = append(refs, d.Spec.Env)
+	}
+	if d.Key != nil {
+		refs = append(refs, d.Key.Record)
+	}
+	if d.Process != nil {
+		refs = append(refs, d.Process.Output)
+	}
+	refs = slices.Compact(without(refs, func(id string) bool { return id == "" }))
+	data, err := json.Marshal(d)
+	return events.Event{Type: c.Type, Data: data, RequestID: cause.RequestID, Actor: cause.Actor, Refs: refs}, err
+}
+
+// change starts an event that leaves the state as it is.
+func (s State) change(eventType string) Change {
+	return Change{Type: eventType, Data: schemas.SandboxEvent{
+		UID: s.UID, Host: s.Owner.Host, Incarnation: s.Owner.Incarnation, Epoch: s.Owner.Epoch,
+	}}
+}
+
+// transition starts an event that changes the state, and is enough to bill from.
+func (s State) transition(eventType string, to schemas.State, reason string) Change {
+	c := s.change(eventType)
+	c.Data.From, c.Data.To, c.Data.Reason = s.Status, to, reason
+	c.Data.CPUs, c.Data.Memory, c.Data.Labels = s.Spec.CPUs, s.Spec.Memory, s.labels()
+	return c
+}
+
+// interruptAll ends every process.
+func (s State) interruptAll(c *Change) {
+	c.Data.Interrupted, c.Data.Retried = nil, nil
+	for _, p := range s.Running {
+		c.Data.Interrupted = append(c.Data.Interrupted, p.ID)
+	}
+}
+
+// fallBack makes c go on from the newest snapshot, from its disks alone unless
+// memory is set, and name the acknowledged operations that this gives up.
+func (s State) fallBack(c *Change, memory bool) {
+	snapshot := s.Snapshot
+	snapshot.Memory = snapshot.Memory && memory
+	c.Data.Snapshot = &snapshot
+	c.Data.Lost = without(s.Unsaved, func(op schemas.Operation) bool {
+		return snapshot.Memory && op.Sequence <= snapshot.Through
+	})
+	if len(c.Data.Lost) == len(s.Unsaved) {
+		c.Data.LostMore = s.UnsavedMore
+	}
+}

@@ -1,0 +1,167 @@
+// Package sandbox holds the rules of a sandbox's life, with no I/O and no
+// clock. A method of State decides on a Change, the caller appends it to the
+// log, and Apply folds the event into the next State.
+package sandbox
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// The bounds that keep a folded state small.
+const (
+	// MaxRunning is how many processes may run in one sandbox.
+	MaxRunning = 256
+	// Window is how many ended processes are remembered, and how many other
+	// keyed commands. It is the reach of an idempotency key.
+	Window = 128
+	// MaxRecoveries is how many recoveries may follow one checkpoint.
+	MaxRecoveries = 3
+)
+
+// State is the fold of one name's events. Its JSON is embedded in the log, so
+// it is a permanent format. Nothing that a State refers to is ever changed.
+type State struct {
+	UID       string           `json:"uid"`
+	Status    schemas.State    `json:"status"`
+	Reason    string           `json:"reason,omitempty"`
+	Detail    string           `json:"detail,omitempty"`
+	Sequence  uint64           `json:"sequence"`
+	CreatedAt time.Time        `json:"created_at"`
+	UpdatedAt time.Time        `json:"updated_at"`
+	Spec      schemas.Spec     `json:"spec"`
+	Snapshot  schemas.Snapshot `json:"snapshot"`
+
+	// Owner holds the claim. A sandbox that is not running has one only while
+	// it is being started.
+	Owner Owner `json:"owner,omitzero"`
+	// LastOwner ran it last, and may still have its layers or its frozen VM.
+	LastOwner Owner `json:"last_owner,omitzero"`
+	// Failure is set from a recovery's first claim until it has been reported.
+	Failure Failure `json:"failure,omitzero"`
+	// Recoveries counts those begun since the last checkpoint.
+	Recoveries int `json:"recoveries,omitempty"`
+
+	// Unsaved lists acknowledged operations that no synced snapshot holds yet,
+	// and UnsavedMore counts those that did not fit.
+	Unsaved     []schemas.Operation `json:"unsaved,omitempty"`
+	UnsavedMore int                 `json:"unsaved_more,omitempty"`
+
+	// Running is in order of start, Ended in order of end. Ended and Commands
+	// outlive a deletion, so that their keys do.
+	Running  []*Process `json:"running,omitempty"`
+	Ended    []*Process `json:"ended,omitempty"`
+	Commands []*Command `json:"commands,omitempty"`
+}
+
+// Owner is one claim on a sandbox.
+type Owner struct {
+	Host        string `json:"host"`
+	Incarnation string `json:"incarnation"`
+	// Epoch is the sequence of the claiming event, so it is never used twice.
+	Epoch uint64 `json:"epoch"`
+}
+
+// Failure is the loss of a running VM.
+type Failure struct {
+	Reason    string    `json:"reason"`
+	Host      string    `json:"host"`
+	LastAlive time.Time `json:"last_alive"`
+}
+
+// Process is a program that exec started.
+type Process struct {
+	schemas.Process
+	UID       string      `json:"uid"`
+	Key       schemas.Key `json:"key"`
+	RequestID string      `json:"requestid,omitempty"`
+	Retry     bool        `json:"retry,omitempty"`
+	// Since is the sequence of the event that last had it started.
+	Since uint64 `json:"since"`
+	// Output is the object with its output, once it has exited.
+	Output string `json:"output,omitempty"`
+}
+
+// Command remembers the outcome of a keyed command other than exec.
+type Command struct {
+	Key schemas.Key `json:"key"`
+	// Sequence is that of the event that settled it.
+	Sequence uint64 `json:"sequence"`
+	// Pending marks a create whose sandbox has not started yet.
+	Pending bool `json:"pending,omitempty"`
+}
+
+// Exists reports whether the name stands for a sandbox now.
+func (s State) Exists() bool { return s.Status != "" && s.Status != schemas.StateDeleted }
+
+// Claimed reports whether a host holds the sandbox.
+func (s State) Claimed() bool { return s.Owner != Owner{} }
+
+// Process finds a process of the present sandbox.
+func (s State) Process(id string) *Process {
+	return s.findProcess(func(p *Process) bool { return p.ID == id && p.UID == s.UID })
+}
+
+// ProcessByKey finds the process that an idempotency key started.
+func (s State) ProcessByKey(hash string) *Process {
+	return s.findProcess(func(p *Process) bool { return p.Key.Hash == hash })
+}
+
+func (s State) findProcess(match func(*Process) bool) *Process {
+	for _, list := range [][]*Process{s.Running, s.Ended} {
+		if i := slices.IndexFunc(list, match); i >= 0 {
+			return list[i]
+		}
+	}
+	return nil
+}
+
+// CommandByKey finds the command, other than exec, that used a key.
+func (s State) CommandByKey(hash string) *Command {
+	if i := slices.IndexFunc(s.Commands, func(c *Command) bool { return c.Key.Hash == hash }); i >= 0 {
+		return s.Commands[i]
+	}
+	return nil
+}
+
+// Key finds what an idempotency key is bound to.
+func (s State) Key(hash string) (schemas.Key, bool) {
+	if p := s.ProcessByKey(hash); p != nil {
+		return p.Key, true
+	}
+	if c := s.CommandByKey(hash); c != nil {
+		return c.Key, true
+	}
+	return schemas.Key{}, false
+}
+
+// Holds reports whether the newest snapshot has the process in its memory.
+func (s State) Holds(p *Process) bool { return s.Snapshot.Memory && p.Since <= s.Snapshot.Through }
+
+// Describe returns the sandbox as users see it.
+func (s State) Describe(address schemas.Address) schemas.Sandbox {
+	out := schemas.Sandbox{
+		Namespace: address.Namespace, Name: address.Name, UID: s.UID,
+		State: cmp.Or(s.Status, schemas.StateNone), Reason: s.Reason, Detail: s.Detail, Sequence: s.Sequence,
+		Labels: s.labels(), Image: s.Spec.Image, CPUs: s.Spec.CPUs, Memory: s.Spec.Memory, Disk: s.Spec.Disk,
+		Durability: s.Spec.Durability, EnvNames: s.Spec.EnvNames, CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt,
+	}
+	if s.Status == schemas.StateRunning {
+		out.Host = s.Owner.Host
+	}
+	if s.Snapshot.Manifest != "" {
+		out.Snapshot = &s.Snapshot
+	}
+	return out
+}
+
+// labels is never nil, so that JSON has an object.
+func (s State) labels() map[string]string {
+	if s.Spec.Labels == nil {
+		return map[string]string{}
+	}
+	return s.Spec.Labels
+}

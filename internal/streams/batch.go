@@ -1,0 +1,39 @@
+package streams
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Batch returns up to a few MiB of the messages on subject from sequence on,
+// in one round trip. It alone asks any replica, so the result may be stale or
+// have holes: the caller must be able to tell.
+func (l Leader) Batch(ctx context.Context, subject string, sequence uint64) ([]*Message, error) {
+	ctx, cancel := context.WithTimeout(ctx, attempt)
+	defer cancel()
+	nc := l.JS.Conn()
+	inbox, err := nc.SubscribeSync(nc.NewInbox())
+	if err != nil {
+		return nil, l.classify(err)
+	}
+	defer func() { _ = inbox.Unsubscribe() }()
+	query := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q,"batch":512,"max_bytes":%d}`, max(sequence, 1), subject, 2<<20)
+	if err := nc.PublishRequest(jetstream.DefaultAPIPrefix+"DIRECT.GET."+l.Stream, inbox.Subject, query); err != nil {
+		return nil, l.classify(err)
+	}
+	var batch []*Message
+	for {
+		msg, err := inbox.NextMsgWithContext(ctx)
+		if err != nil {
+			return nil, l.classify(err)
+		}
+		n, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
+		if err != nil || msg.Header.Get("Status") != "" {
+			return batch, nil // a status ends the batch
+		}
+		batch = append(batch, &Message{Subject: subject, Sequence: n, Header: msg.Header, Data: msg.Data})
+	}
+}

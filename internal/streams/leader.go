@@ -1,0 +1,171 @@
+package streams
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// attempt bounds one request. A request that a failing server swallowed is
+// never answered, so it is better sent again than waited for.
+const attempt = 3 * time.Second
+
+// Conflict is the error of a guarded publish that was refused.
+type Conflict struct {
+	// Settled means that the subject's last message is another than expected.
+	// Otherwise a rival is still being replicated, and may yet fail.
+	Settled bool
+}
+
+func (*Conflict) Error() string { return "the subject has another last message" }
+
+// Message is a stored message.
+type Message struct {
+	Subject  string
+	Sequence uint64
+	Header   nats.Header
+	Data     []byte
+}
+
+// Leader reads and writes one stream through its leader. The library's own
+// reads go to any replica where the stream allows that, and may be stale.
+// Each method makes one attempt, and reports an outage as CodeUnavailable.
+type Leader struct {
+	JS     jetstream.JetStream
+	Stream string
+}
+
+// Last returns the newest message on subject, or nil.
+func (l Leader) Last(ctx context.Context, subject string) (*Message, error) {
+	return l.get(ctx, map[string]any{"last_by_subj": subject})
+}
+
+// Next returns the first message on subject at or after sequence, or nil.
+func (l Leader) Next(ctx context.Context, subject string, sequence uint64) (*Message, error) {
+	return l.get(ctx, map[string]any{"next_by_subj": subject, "seq": max(sequence, 1)})
+}
+
+func (l Leader) get(ctx context.Context, query map[string]any) (*Message, error) {
+	var reply struct {
+		Message struct {
+			Subject string `json:"subject"`
+			Seq     uint64 `json:"seq"`
+			Header  []byte `json:"hdrs"`
+			Data    []byte `json:"data"`
+		} `json:"message"`
+	}
+	err := l.request(ctx, "STREAM.MSG.GET.", query, &reply)
+	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, l.classify(err)
+	}
+	m := &Message{Subject: reply.Message.Subject, Sequence: reply.Message.Seq, Data: reply.Message.Data}
+	// Unreadable headers are left out, for the caller to treat as damage.
+	m.Header, _ = nats.DecodeHeadersMsg(reply.Message.Header)
+	return m, nil
+}
+
+// Counts returns the number of messages on each subject that matches filter.
+func (l Leader) Counts(ctx context.Context, filter string) (map[string]uint64, error) {
+	counts := map[string]uint64{}
+	for offset := 0; ; {
+		var reply struct {
+			Total   int `json:"total"`
+			Cluster *struct {
+				Leader string `json:"leader"`
+				Group  string `json:"raft_group"`
+			} `json:"cluster"`
+			State struct {
+				Subjects map[string]uint64 `json:"subjects"`
+			} `json:"state"`
+		}
+		if err := l.request(ctx, "STREAM.INFO.", map[string]any{"subjects_filter": filter, "offset": offset}, &reply); err != nil {
+			return nil, l.classify(err)
+		}
+		// While there is no leader, any replica answers this request.
+		if c := reply.Cluster; c != nil && c.Group != "" && c.Leader == "" {
+			return nil, l.classify(errors.New("it has no leader"))
+		}
+		maps.Copy(counts, reply.State.Subjects)
+		if offset += len(reply.State.Subjects); offset >= reply.Total || len(reply.State.Subjects) == 0 {
+			return counts, nil
+		}
+	}
+}
+
+// Publish stores msg if the newest message on its subject has the stream
+// sequence last. After CodeUnavailable it may have been stored, or may yet be.
+func (l Leader) Publish(ctx context.Context, msg *nats.Msg, last uint64) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, attempt)
+	defer cancel()
+	ack, err := l.JS.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(last), jetstream.WithRetryAttempts(0))
+	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, errCodeWrongLastInFlight) {
+		return 0, &Conflict{Settled: !hasCode(err, errCodeWrongLastInFlight)}
+	} else if err != nil {
+		return 0, l.classify(err)
+	}
+	return ack.Sequence, nil
+}
+
+func (l Leader) request(ctx context.Context, api string, query, reply any) error {
+	ctx, cancel := context.WithTimeout(ctx, attempt)
+	defer cancel()
+	body, err := json.Marshal(query)
+	if err != nil {
+		return err
+	}
+	msg, err := l.JS.Conn().RequestWithContext(ctx, jetstream.DefaultAPIPrefix+api+l.Stream, body)
+	if err != nil {
+		return err
+	}
+	// An error is short, which spares a long reply a second pass.
+	if len(msg.Data) < 4096 {
+		var failure struct {
+			Error *jetstream.APIError `json:"error"`
+		}
+		if json.Unmarshal(msg.Data, &failure) == nil && failure.Error != nil {
+			return failure.Error
+		}
+	}
+	return json.Unmarshal(msg.Data, reply)
+}
+
+// JetStream's error codes that the library has no names for.
+const (
+	errCodeAccountFull       = 10002
+	errCodeServerFull        = 10023
+	errCodeStoreFailed       = 10077
+	errCodeWrongLastInFlight = 10164
+)
+
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
+	if e, ok := errors.AsType[*jetstream.APIError](err); ok {
+		for _, code := range codes {
+			if e.ErrorCode == code {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (l Leader) classify(err error) error {
+	switch {
+	case hasCode(err, jetstream.JSErrCodeStreamNotFound):
+		return schemas.Errorf(schemas.CodeUnavailable, "stream %s does not exist: run `sandstate init`", l.Stream)
+	case hasCode(err, errCodeAccountFull, errCodeServerFull, errCodeStoreFailed):
+		return schemas.Errorf(schemas.CodeStorageFull, "stream %s refuses writes: %v", l.Stream, err)
+	case errors.Is(err, nats.ErrMaxPayload):
+		return schemas.Errorf(schemas.CodeTooLarge, "a message for stream %s exceeds the server's max_payload", l.Stream)
+	default:
+		return schemas.Errorf(schemas.CodeUnavailable, "stream %s does not answer: %v", l.Stream, err)
+	}
+}

@@ -1,0 +1,137 @@
+package schemas
+
+import "time"
+
+// The types of sandbox events. On the wire each follows "sandstate.sandbox.".
+const (
+	EventCreated       = "created"
+	EventClaimed       = "claimed"
+	EventReleased      = "released"
+	EventStarted       = "started"
+	EventResumed       = "resumed"
+	EventRecovered     = "recovered"
+	EventCheckpointed  = "checkpointed"
+	EventPaused        = "paused"
+	EventStopped       = "stopped"
+	EventDeleted       = "deleted"
+	EventExecStarted   = "exec_started"
+	EventExecSignalled = "exec_signalled"
+	EventExecFinished  = "exec_finished"
+	EventFileWritten   = "file_written"
+)
+
+// EventReset restarts a damaged log of any kind from the state that it embeds.
+const EventReset = "reset"
+
+// EventImported is the event of an image that has new contents.
+const EventImported = "imported"
+
+// The reasons that events give.
+const (
+	ReasonRequested     = "requested"      // a command asked for it
+	ReasonWoken         = "woken"          // a command needed the guest
+	ReasonStep          = "step"           // a checkpoint acknowledges a detached start
+	ReasonPeriodic      = "periodic"       // a checkpoint was due
+	ReasonHostShutdown  = "host_shutdown"  // the host was told to stop
+	ReasonHostLost      = "host_lost"      // the host's lease ran out
+	ReasonVMLost        = "vm_lost"        // the VMM or the guest crashed
+	ReasonRecoveryLimit = "recovery_limit" // it kept failing before a checkpoint
+	ReasonStartFailed   = "start_failed"   // it could not be booted or restored
+	ReasonDamage        = "damage"         // stored data was found damaged
+)
+
+// The ways in which a guest comes up.
+const (
+	BootCold   = "cold"
+	BootMemory = "memory"
+)
+
+// SandboxEvent is the data of every sandbox event. Those that change the
+// state carry From, To, Reason, CPUs, Memory and Labels.
+type SandboxEvent struct {
+	UID    string            `json:"uid"`
+	From   State             `json:"from,omitempty"`
+	To     State             `json:"to,omitempty"`
+	Reason string            `json:"reason,omitempty"`
+	Detail string            `json:"detail,omitempty" jsonschema:"what went wrong, in a sentence"`
+	CPUs   int               `json:"cpus,omitempty"`
+	Memory Size              `json:"memory,omitempty"`
+	Labels map[string]string `json:"labels,omitzero"`
+	Boot   string            `json:"boot,omitempty" jsonschema:"cold or memory"`
+
+	Host        string `json:"host,omitempty" jsonschema:"the owner that wrote the event"`
+	Incarnation string `json:"incarnation,omitempty"`
+	Epoch       uint64 `json:"epoch,omitempty" jsonschema:"the sequence of the owner's claim"`
+
+	Spec     *Spec     `json:"spec,omitempty"`
+	Snapshot *Snapshot `json:"snapshot,omitempty" jsonschema:"the sandbox's newest snapshot from this event on"`
+
+	LostHost    string      `json:"lost_host,omitempty" jsonschema:"where it ran when it failed"`
+	LastAlive   time.Time   `json:"last_alive,omitzero" jsonschema:"when that host or VM was last known to be alive"`
+	Lost        []Operation `json:"lost,omitzero" jsonschema:"the operations that the snapshot does not hold"`
+	LostMore    int         `json:"lost_more,omitempty" jsonschema:"how many more there are; all follow the snapshot's through"`
+	Interrupted []string    `json:"interrupted,omitempty" jsonschema:"the processes that this event ends"`
+	Retried     []string    `json:"retried,omitempty" jsonschema:"the lost processes that will be started again"`
+
+	Process *ProcessEvent `json:"process,omitempty"`
+	File    *WriteReply   `json:"file,omitempty"`
+	Key     *Key          `json:"key,omitempty"`
+}
+
+// Spec is what a sandbox was created with.
+type Spec struct {
+	Image      string            `json:"image"`
+	CPUs       int               `json:"cpus"`
+	Memory     Size              `json:"memory"`
+	Disk       Size              `json:"disk"`
+	Durability Durability        `json:"durability"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	EnvNames   []string          `json:"env_names,omitempty"`
+	Env        string            `json:"env,omitempty" jsonschema:"the object that holds the values"`
+}
+
+// Snapshot describes one instant of a sandbox.
+type Snapshot struct {
+	Manifest string    `json:"manifest" jsonschema:"the object that lists its layers"`
+	Memory   bool      `json:"memory" jsonschema:"it resumes from memory; otherwise it boots cold"`
+	Platform Platform  `json:"platform"`
+	Through  uint64    `json:"through" jsonschema:"it holds what had happened by the event with this sequence"`
+	Unsynced bool      `json:"unsynced,omitempty" jsonschema:"the guest did not sync first, so recent writes may be in memory only"`
+	TakenAt  time.Time `json:"taken_at"`
+}
+
+// Operation points at the event of an exec, a signal or a file write.
+type Operation struct {
+	Sequence  uint64 `json:"sequence"`
+	Type      string `json:"type"`
+	Process   string `json:"process,omitempty"`
+	RequestID string `json:"requestid,omitempty"`
+}
+
+// ProcessEvent is what an exec event says of its process.
+type ProcessEvent struct {
+	ID       string `json:"id"`
+	Detached bool   `json:"detached,omitempty"`
+	Retry    bool   `json:"retry,omitempty"`
+	ExitCode *int   `json:"exit_code,omitempty" jsonschema:"absent from exec_finished if the guest lost the process"`
+	Signal   int    `json:"signal,omitempty"`
+	TimedOut bool   `json:"timed_out,omitempty"`
+	Output   string `json:"output,omitempty" jsonschema:"the object that holds its output"`
+}
+
+// Key binds an idempotency key to the command that first used it.
+type Key struct {
+	Hash   string `json:"hash" jsonschema:"of the key"`
+	Verb   string `json:"verb"`
+	Digest string `json:"digest,omitempty" jsonschema:"of a request that holds no secrets"`
+	Record string `json:"record,omitempty" jsonschema:"the object that describes any other request; its id is a salted digest"`
+}
+
+// ImageEvent is the data of an image's imported event.
+type ImageEvent struct {
+	Arch     string   `json:"arch"`
+	Manifest string   `json:"manifest"`
+	Size     Size     `json:"size" jsonschema:"of the root disk"`
+	Sources  []string `json:"sources" jsonschema:"the SHA-256 of the kernel, the initramfs and the root disk"`
+	Detail   string   `json:"detail,omitempty" jsonschema:"the damage that a reset gets past"`
+}

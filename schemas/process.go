@@ -1,0 +1,110 @@
+package schemas
+
+import "time"
+
+// MaxPiece is the most bytes of input, output or file content in one message.
+const MaxPiece = 512 << 10
+
+// ExecRequest runs a program in the guest. Unless it sets Stream or Detach,
+// the reply comes when the program has ended.
+type ExecRequest struct {
+	Argv        []string          `json:"argv" jsonschema:"the program and its arguments; no shell is involved"`
+	Env         map[string]string `json:"env,omitempty"`
+	Cwd         string            `json:"cwd,omitempty" jsonschema:"default /root"`
+	Stdin       string            `json:"stdin,omitempty"`
+	StdinBase64 []byte            `json:"stdin_base64,omitempty"`
+	OpenStdin   bool              `json:"open_stdin,omitempty" jsonschema:"more input follows by the stdin verb; needs stream or detach"`
+	Stream      bool              `json:"stream,omitempty" jsonschema:"reply early, and make the program wait for the logs verb rather than drop output"`
+	Detach      bool              `json:"detach,omitempty" jsonschema:"reply once the start is acknowledged"`
+	Timeout     Duration          `json:"timeout,omitempty" jsonschema:"kill it after running this long"`
+	Retry       bool              `json:"retry,omitempty" jsonschema:"run it again if a recovery loses it"`
+}
+
+// ProcessState is where a process stands, as the log has it.
+type ProcessState string
+
+const (
+	// ProcessRunning lasts until the exit is acknowledged, through pauses too.
+	ProcessRunning ProcessState = "running"
+	// ProcessExited means that the exit status is committed.
+	ProcessExited ProcessState = "exited"
+	// ProcessInterrupted means that it was lost, or its sandbox stopped.
+	ProcessInterrupted ProcessState = "interrupted"
+)
+
+// Process describes a program started by exec.
+type Process struct {
+	ID        string       `json:"id"`
+	State     ProcessState `json:"state"`
+	ExitCode  *int         `json:"exit_code,omitempty" jsonschema:"set once exited; 128+n after signal n"`
+	Signal    int          `json:"signal,omitempty"`
+	TimedOut  bool         `json:"timed_out,omitempty"`
+	Detached  bool         `json:"detached,omitempty"`
+	Recovered bool         `json:"recovered,omitempty" jsonschema:"it was picked up from a snapshot after a failure, so some of its work may have run twice"`
+	Retries   int          `json:"retries,omitempty" jsonschema:"how often it was started again"`
+	Reason    string       `json:"reason,omitempty" jsonschema:"why it was interrupted"`
+	Argv      []string     `json:"argv,omitempty" jsonschema:"given by ps alone, cut after 1KiB"`
+	StartedAt time.Time    `json:"started_at"`
+	EndedAt   time.Time    `json:"ended_at,omitzero"`
+}
+
+// Output is a process with one piece of its output. Each stream's bytes are
+// in its text field or, if they are not plain UTF-8, in its base64 field.
+type Output struct {
+	Process
+	Stdout        string `json:"stdout"`
+	Stderr        string `json:"stderr"`
+	StdoutBase64  []byte `json:"stdout_base64,omitempty"`
+	StderrBase64  []byte `json:"stderr_base64,omitempty"`
+	StdoutSkipped int64  `json:"stdout_skipped,omitempty" jsonschema:"bytes before this piece that are no longer kept"`
+	StderrSkipped int64  `json:"stderr_skipped,omitempty"`
+	Cursor        Cursor `json:"cursor" jsonschema:"where the next piece starts"`
+	More          bool   `json:"more,omitempty" jsonschema:"another piece is ready"`
+	Truncated     bool   `json:"truncated,omitempty" jsonschema:"this reply holds only part of the output so far"`
+}
+
+// PSRequest lists processes.
+type PSRequest struct {
+	All bool `json:"all,omitempty" jsonschema:"ended ones too"`
+}
+
+// ProcessList lists processes, oldest first.
+type ProcessList struct {
+	Processes []Process `json:"processes"`
+}
+
+// LogsRequest reads one piece of a process's output.
+type LogsRequest struct {
+	ID      string   `json:"id"`
+	Cursor  Cursor   `json:"cursor,omitzero" jsonschema:"from the reply before; default the start"`
+	Wait    Duration `json:"wait,omitempty" jsonschema:"how long to wait for output or the end"`
+	Passive bool     `json:"passive,omitempty" jsonschema:"do not undo a pause that someone asked for"`
+}
+
+// WaitRequest waits for a process to end.
+type WaitRequest struct {
+	ID      string   `json:"id"`
+	Wait    Duration `json:"wait,omitempty" jsonschema:"reply after this long even if it still runs; default no limit"`
+	Passive bool     `json:"passive,omitempty" jsonschema:"do not undo a pause that someone asked for"`
+}
+
+// KillRequest signals a process and its process group.
+type KillRequest struct {
+	ID     string `json:"id"`
+	Signal string `json:"signal,omitempty" jsonschema:"a name or number, default TERM"`
+}
+
+// StdinRequest sends one piece of input to a process started with OpenStdin.
+type StdinRequest struct {
+	ID         string `json:"id"`
+	Offset     int64  `json:"offset,omitempty" jsonschema:"bytes sent by this verb before; a repeat is harmless"`
+	Data       string `json:"data,omitempty"`
+	DataBase64 []byte `json:"data_base64,omitempty"`
+	EOF        bool   `json:"eof,omitempty"`
+	Passive    bool   `json:"passive,omitempty" jsonschema:"do not undo a pause that someone asked for"`
+}
+
+// StdinReply says whether the piece was taken.
+type StdinReply struct {
+	Accepted bool `json:"accepted" jsonschema:"false if the process is not reading yet: send the piece again"`
+}

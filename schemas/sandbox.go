@@ -1,0 +1,120 @@
+package schemas
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// The verbs.
+const (
+	VerbList   = "list"
+	VerbCreate = "create"
+	VerbGet    = "get"
+	VerbEvents = "events"
+	VerbPause  = "pause"
+	VerbResume = "resume"
+	VerbStop   = "stop"
+	VerbRemove = "rm"
+	VerbRepair = "repair"
+	VerbExec   = "exec"
+	VerbPS     = "ps"
+	VerbLogs   = "logs"
+	VerbWait   = "wait"
+	VerbKill   = "kill"
+	VerbStdin  = "stdin"
+	VerbWrite  = "write"
+	VerbRead   = "read"
+)
+
+// State is where a sandbox stands in its life.
+type State string
+
+// The states. None appears only as the from of a created event.
+const (
+	StateNone    State = "none"
+	StateRunning State = "running"
+	StatePaused  State = "paused"
+	StateStopped State = "stopped"
+	StateDeleted State = "deleted"
+)
+
+// Durability says when a step is acknowledged.
+type Durability string
+
+const (
+	// DurabilityStep acknowledges a step once a snapshot holding it is committed.
+	DurabilityStep Durability = "step"
+	// DurabilityInterval acknowledges at once, and relies on periodic checkpoints.
+	DurabilityInterval Durability = "interval"
+)
+
+// Sandbox is a sandbox's current state, as replies and the KV bucket give it.
+type Sandbox struct {
+	Namespace  string            `json:"namespace"`
+	Name       string            `json:"name"`
+	UID        string            `json:"uid" jsonschema:"new each time the name is created"`
+	State      State             `json:"state"`
+	Reason     string            `json:"reason,omitempty" jsonschema:"why it entered this state"`
+	Detail     string            `json:"detail,omitempty" jsonschema:"the reason in a sentence, when something went wrong"`
+	Host       string            `json:"host" jsonschema:"empty unless it is running"`
+	Sequence   uint64            `json:"sequence" jsonschema:"of the last event applied"`
+	Labels     map[string]string `json:"labels"`
+	Image      string            `json:"image"`
+	CPUs       int               `json:"cpus"`
+	Memory     Size              `json:"memory"`
+	Disk       Size              `json:"disk"`
+	Durability Durability        `json:"durability"`
+	EnvNames   []string          `json:"env_names,omitempty" jsonschema:"the values are never shown"`
+	Snapshot   *Snapshot         `json:"snapshot,omitempty" jsonschema:"the newest committed snapshot"`
+	CreatedAt  time.Time         `json:"created_at"`
+	UpdatedAt  time.Time         `json:"updated_at"`
+	Damage     string            `json:"damage,omitempty" jsonschema:"set in a list if the log is damaged; the other fields may then be stale"`
+}
+
+// Empty is the body of a command that takes nothing.
+type Empty struct{}
+
+// CreateRequest creates a sandbox and starts it.
+type CreateRequest struct {
+	Image      string            `json:"image,omitempty" jsonschema:"default base"`
+	CPUs       int               `json:"cpus,omitempty" jsonschema:"default 1"`
+	Memory     Size              `json:"memory,omitempty" jsonschema:"default 1GiB, at least 128MiB"`
+	Disk       Size              `json:"disk,omitempty" jsonschema:"default 10GiB, at least the image's size"`
+	Host       string            `json:"host,omitempty" jsonschema:"where to start it; it is not pinned there"`
+	Env        map[string]string `json:"env,omitempty" jsonschema:"for every command"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	Durability Durability        `json:"durability,omitempty" jsonschema:"step (default) or interval"`
+}
+
+// ResumeRequest starts a paused or stopped sandbox.
+type ResumeRequest struct {
+	Host string `json:"host,omitempty" jsonschema:"where to start it"`
+	Cold bool   `json:"cold,omitempty" jsonschema:"boot from the disks and give up saved memory"`
+}
+
+// ListRequest asks for one page of sandboxes, in order of name.
+type ListRequest struct {
+	Labels map[string]string `json:"labels,omitempty" jsonschema:"only those with all these labels"`
+	After  string            `json:"after,omitempty" jsonschema:"the next of the page before"`
+	Limit  int               `json:"limit,omitempty" jsonschema:"default and at most 500"`
+}
+
+// SandboxList is one page of sandboxes.
+type SandboxList struct {
+	Sandboxes []Sandbox `json:"sandboxes"`
+	Next      string    `json:"next,omitempty" jsonschema:"set if more may follow"`
+}
+
+// EventsRequest asks for one page of a sandbox's history.
+type EventsRequest struct {
+	After uint64   `json:"after,omitempty" jsonschema:"only events with a higher sequence"`
+	Limit int      `json:"limit,omitempty" jsonschema:"default and at most 500"`
+	Wait  Duration `json:"wait,omitempty" jsonschema:"how long to wait for an event if there is none yet"`
+}
+
+// EventList is one page of events.
+type EventList struct {
+	Events []json.RawMessage `json:"events" jsonschema:"CloudEvents, byte for byte as stored"`
+	Next   uint64            `json:"next" jsonschema:"the after of the next page"`
+	More   bool              `json:"more"`
+}
