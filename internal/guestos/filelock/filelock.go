@@ -11,14 +11,14 @@ import (
 )
 
 // Lock takes an exclusive lock on path, creating the file if need be. It calls
-// waiting once if another holder makes it wait. The lock ends with unlock or
-// with the process.
-func Lock(ctx context.Context, path string, waiting func()) (unlock func(), err error) {
+// waiting once if another holder makes it wait. The lock ends with a call
+// of the function returned, or with the process.
+func Lock(ctx context.Context, path string, waiting func()) (func(), error) {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o644)
 	if err != nil {
 		return nil, err
 	}
-	unlock = func() { _ = f.Close() }
+	unlock := func() { _ = f.Close() }
 	if flock(f, unix.LOCK_EX|unix.LOCK_NB) == nil {
 		return unlock, nil
 	}

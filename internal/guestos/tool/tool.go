@@ -22,6 +22,7 @@ var packages = map[string]string{
 	"apt-get":    "apt",
 	"debugfs":    "e2fsprogs",
 	"dpkg-deb":   "dpkg",
+	"e2fsck":     "e2fsprogs",
 	"mke2fs":     "e2fsprogs",
 	"mmdebstrap": "mmdebstrap",
 	"newuidmap":  "uidmap",
