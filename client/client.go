@@ -1,0 +1,118 @@
+// Package client is the Go SDK for sandstate.
+//
+// Every call is safe through the loss of a host or a restart of NATS: it is
+// sent again until a host answers, under an idempotency key that keeps it from
+// happening twice. Calls have no time limit but their context's, since a create
+// or a pause may rightly take minutes. They do give up, with
+// [schemas.CodeUnavailable], on a service that stays away for a minute.
+//
+// [schemas.CodeOf] gives the code of any error. Everything here may be used by
+// several goroutines at once.
+package client
+
+import (
+	"context"
+	"os"
+	"os/user"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// ErrNoHost means that NATS is there and no host agent is. A call that never
+// reached the service returns it without retrying.
+var ErrNoHost error = &schemas.Error{
+	Code:    schemas.CodeUnavailable,
+	Message: "no sandstate host is running: start one with `sandstate host`, or everything with `sandstate dev`",
+}
+
+// Client sends commands to one namespace.
+type Client struct {
+	conn      *nats.Conn
+	namespace string
+	actor     string
+	patience  time.Duration
+	// resend is how long a request may go unanswered before it is sent again.
+	// The client's other intervals are fractions of it.
+	resend time.Duration
+}
+
+// Option configures a [Client].
+type Option func(*Client)
+
+// WithNamespace selects a namespace other than "default".
+func WithNamespace(name string) Option { return func(c *Client) { c.namespace = name } }
+
+// WithActor says whom events name as their actor. The default is the user who
+// runs the program.
+func WithActor(actor string) Option { return func(c *Client) { c.actor = actor } }
+
+// WithPatience sets how long a call keeps trying while NATS or the service is
+// unavailable. The default is a minute.
+func WithPatience(d time.Duration) Option { return func(c *Client) { c.patience = d } }
+
+// New returns a client that uses conn, which stays the caller's to close. To
+// outlast a restart of NATS, conn must be allowed to reconnect.
+func New(conn *nats.Conn, opts ...Option) (*Client, error) {
+	c := &Client{
+		conn: conn, namespace: schemas.DefaultNamespace, actor: currentUser(),
+		patience: time.Minute, resend: 2 * time.Second,
+	}
+	for _, opt := range opts {
+		opt(c)
+	}
+	if conn == nil {
+		return nil, schemas.Errorf(schemas.CodeInvalid, "a client needs a NATS connection")
+	}
+	if err := schemas.CheckName("namespace", c.namespace); err != nil {
+		return nil, err
+	}
+	if err := checkHeader("actor", c.actor); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func currentUser() string {
+	if u, err := user.Current(); err == nil && u.Username != "" && checkHeader("actor", u.Username) == nil {
+		return u.Username
+	}
+	return "uid " + strconv.Itoa(os.Getuid())
+}
+
+// CallOption adjusts one call that changes something.
+type CallOption func(*command)
+
+// IdempotencyKey replaces the random key of a call, so that even another
+// program can repeat the call and get its first outcome. The same key with
+// another request is [schemas.CodeConflict]. An empty key changes nothing.
+func IdempotencyKey(key string) CallOption { return func(c *command) { c.key = key } }
+
+// Sandbox returns a handle on the named sandbox, which need not exist. A bad
+// name is reported by the handle's methods.
+func (c *Client) Sandbox(name string) *Sandbox { return &Sandbox{client: c, name: name} }
+
+// Sandboxes lists the sandboxes that have all the given labels, in order of name.
+func (c *Client) Sandboxes(ctx context.Context, labels map[string]string) ([]schemas.Sandbox, error) {
+	all := []schemas.Sandbox{}
+	x := &exchange{Client: c}
+	for req := (schemas.ListRequest{Labels: labels}); ; {
+		page, err := call[schemas.SandboxList](ctx, x, command{kind: schemas.KindSandbox, verb: schemas.VerbList, request: req})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, page.Sandboxes...)
+		if req.After = page.Next; page.Next == "" {
+			return all, nil
+		}
+	}
+}
+
+// Hosts lists the host agents.
+func (c *Client) Hosts(ctx context.Context) ([]schemas.Host, error) {
+	list, err := call[schemas.HostList](ctx, &exchange{Client: c}, command{kind: schemas.KindHost, verb: schemas.VerbList, request: schemas.Empty{}})
+	return list.Hosts, err
+}

@@ -1,0 +1,164 @@
+package client
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"time"
+
+	"github.com/sandstate/sandstate/internal/protocol"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// writeAttempts bounds how often a write starts over.
+const writeAttempts = 4
+
+// FileInfo describes a file or folder in a sandbox.
+type FileInfo struct {
+	// Size is zero for a folder and for most files under /proc.
+	Size       int64
+	Mode       fs.FileMode
+	ModifiedAt time.Time
+}
+
+// specialBits pairs Unix's upper permission bits with Go's.
+var specialBits = map[uint32]fs.FileMode{0o4000: fs.ModeSetuid, 0o2000: fs.ModeSetgid, 0o1000: fs.ModeSticky}
+
+func fileInfo(piece schemas.ReadReply) FileInfo {
+	info := FileInfo{Size: piece.Size, Mode: fs.FileMode(piece.Mode).Perm(), ModifiedAt: piece.ModifiedAt}
+	for unix, mode := range specialBits {
+		if piece.Mode&unix != 0 {
+			info.Mode |= mode
+		}
+	}
+	if piece.Dir {
+		info.Mode |= fs.ModeDir
+	}
+	return info
+}
+
+// Stat describes a path. Here and below, a relative path starts at /root, and
+// a paused sandbox is woken.
+func (s *Sandbox) Stat(ctx context.Context, path string) (FileInfo, error) {
+	piece, err := call[schemas.ReadReply](ctx, s.exchange(), s.command(schemas.VerbRead, schemas.ReadRequest{Path: path, Limit: 1}))
+	return fileInfo(piece), err
+}
+
+// ReadFile copies a file of any size to w. If the file changes on the way, the
+// error is [schemas.CodeInterrupted] and w holds a part of the old contents.
+func (s *Sandbox) ReadFile(ctx context.Context, path string, w io.Writer) (FileInfo, error) {
+	return s.download(ctx, schemas.ReadRequest{Path: path}, w)
+}
+
+// ReadTar copies a folder's contents to w as a tar. The guest makes the tar,
+// so unpack it with no more trust than the guest deserves. After
+// [schemas.CodeInterrupted], start again with an empty w.
+func (s *Sandbox) ReadTar(ctx context.Context, path string, w io.Writer) (FileInfo, error) {
+	return s.download(ctx, schemas.ReadRequest{Path: path, Tar: true, Transfer: rand.Text()}, w)
+}
+
+func (s *Sandbox) download(ctx context.Context, req schemas.ReadRequest, w io.Writer) (info FileInfo, err error) {
+	for x := s.exchange(); ; {
+		piece, err := call[schemas.ReadReply](ctx, x, s.command(schemas.VerbRead, req))
+		if err != nil {
+			return info, err
+		}
+		if req.Offset == 0 {
+			info = fileInfo(piece)
+		}
+		data := protocol.Join(piece.Data, piece.DataBase64)
+		switch {
+		case piece.More && piece.Next <= req.Offset:
+			return info, schemas.Errorf(schemas.CodeInternal, "the read of %s makes no progress at byte %d", req.Path, req.Offset)
+		case req.Tar:
+		case piece.Dir:
+			return info, schemas.Errorf(schemas.CodeInvalid, "%s is a folder: read it as a tar", req.Path)
+		case piece.Size != info.Size || !piece.ModifiedAt.Equal(info.ModifiedAt):
+			return info, schemas.Errorf(schemas.CodeInterrupted, "%s changed while it was being read: try again, or read a copy of it", req.Path)
+		}
+		if len(data) > 0 {
+			if _, err := w.Write(data); err != nil {
+				return info, err
+			}
+		}
+		if req.Offset = piece.Next; !piece.More {
+			return info, nil
+		}
+	}
+}
+
+// WriteFile stores all of r as a file, which appears whole or not at all. Mode
+// zero keeps the mode of the file that it replaces, and gives a new one 0644.
+//
+// If a recovery loses the pieces sent so far, it starts again where r is an
+// [io.Seeker], and otherwise returns [schemas.CodeInterrupted].
+func (s *Sandbox) WriteFile(ctx context.Context, path string, r io.Reader, mode fs.FileMode, opts ...CallOption) (schemas.WriteReply, error) {
+	req := schemas.WriteRequest{Path: path, Mode: uint32(mode.Perm())}
+	for unix, bit := range specialBits {
+		if mode&bit != 0 {
+			req.Mode |= unix
+		}
+	}
+	return s.upload(ctx, req, r, opts)
+}
+
+// WriteTar unpacks the tar in r into the folder at path. A failure may leave a
+// part of it unpacked. It starts again as [Sandbox.WriteFile] does.
+func (s *Sandbox) WriteTar(ctx context.Context, path string, r io.Reader, opts ...CallOption) (schemas.WriteReply, error) {
+	return s.upload(ctx, schemas.WriteRequest{Path: path, Tar: true}, r, opts)
+}
+
+func (s *Sandbox) upload(ctx context.Context, req schemas.WriteRequest, r io.Reader, opts []CallOption) (schemas.WriteReply, error) {
+	rewind := rewinder(r)
+	x := s.exchange()
+	for attempt := 1; ; attempt++ {
+		reply, err := s.sendPieces(ctx, x, req, bufio.NewReaderSize(r, schemas.MaxPiece+1), opts)
+		if schemas.CodeOf(err) != schemas.CodeInterrupted || attempt == writeAttempts || !rewind() {
+			return reply, err
+		}
+	}
+}
+
+// rewinder returns a function that puts r back where it is now, if it can.
+func rewinder(r io.Reader) func() bool {
+	if seeker, ok := r.(io.Seeker); ok {
+		if start, err := seeker.Seek(0, io.SeekCurrent); err == nil {
+			return func() bool {
+				_, err := seeker.Seek(start, io.SeekStart)
+				return err == nil
+			}
+		}
+	}
+	return func() bool { return false }
+}
+
+func (s *Sandbox) sendPieces(ctx context.Context, x *exchange, req schemas.WriteRequest, r *bufio.Reader, opts []CallOption) (schemas.WriteReply, error) {
+	for {
+		// One byte of lookahead tells whether this piece is the last.
+		data, err := r.Peek(schemas.MaxPiece + 1)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return schemas.WriteReply{}, err
+		}
+		if req.More = len(data) > schemas.MaxPiece; req.More {
+			data = protocol.TrimRune(data[:schemas.MaxPiece])
+		}
+		// A lone piece has no transfer, so that a repeat under the caller's key is the same request.
+		if req.More && req.Transfer == "" {
+			req.Transfer = rand.Text()
+		}
+		req.Data, req.DataBase64 = protocol.Split(data)
+		cmd := s.command(schemas.VerbWrite, req)
+		if !req.More {
+			cmd = cmd.changing(opts)
+		}
+		reply, err := call[schemas.WriteReply](ctx, x, cmd)
+		if err != nil || !req.More {
+			return reply, err
+		}
+		n, _ := r.Discard(len(data)) // they are buffered
+		req.Offset += int64(n)
+	}
+}
