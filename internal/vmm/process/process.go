@@ -61,7 +61,7 @@ func (p *Process) explain(name string, exit error) error {
 	if lines := p.stderr.lastLines(5); lines != "" {
 		output.WriteString("\n" + lines)
 	}
-	if lines := p.console.lastLines(30); lines != "" {
+	if lines := p.console.lastLines(15); lines != "" {
 		output.WriteString("\nconsole:\n" + lines)
 	}
 	return fmt.Errorf("%s ended: %w%s", name, exit, output.String())

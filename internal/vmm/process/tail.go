@@ -1,12 +1,16 @@
 package process
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
 )
 
-const tailSize = 4096
+const (
+	tailSize = 16 << 10
+	lineSize = 400
+)
 
 // tail keeps the end of a stream. It is read only after the last write.
 type tail struct{ data []byte }
@@ -20,6 +24,7 @@ func (t *tail) Write(p []byte) (int, error) {
 }
 
 // lastLines returns up to n lines as valid UTF-8 that cannot steer a terminal.
+// A kernel's panic message comes first if its trace has pushed it out of those.
 func (t *tail) lastLines(n int) string {
 	text := strings.Map(func(r rune) rune {
 		if r == '\n' || (unicode.IsPrint(r) && r != unicode.ReplacementChar) {
@@ -28,5 +33,13 @@ func (t *tail) lastLines(n int) string {
 		return -1
 	}, string(t.data[max(0, len(t.data)-tailSize):]))
 	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })
-	return strings.Join(lines[max(0, len(lines)-n):], "\n")
+	cut := max(0, len(lines)-n)
+	kept := lines[cut:]
+	if at := slices.IndexFunc(lines[:cut], func(line string) bool { return strings.Contains(line, "Kernel panic") }); at >= 0 {
+		kept = append([]string{lines[at], "..."}, kept...)
+	}
+	for i, line := range kept {
+		kept[i] = fmt.Sprintf("%.*s", lineSize, line)
+	}
+	return strings.Join(kept, "\n")
 }

@@ -28,7 +28,7 @@ var boards = map[string]board{
 		// x86-64-v2, which common binary packages assume, and a source of entropy.
 		emulatedCPU: "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand",
 		// The timer checks misfire on a host that is busy or suspends the VMM.
-		kernelArgs: "console=ttyS0 reboot=t pci=off tsc=reliable no_timer_check",
+		kernelArgs: "console=ttyS0 reboot=t tsc=reliable no_timer_check",
 	},
 	"arm64": {
 		program: "qemu-system-aarch64", pkg: "qemu-system-arm",
@@ -64,7 +64,7 @@ func (d *Driver) machineArgs(cfg vmm.Config) []string {
 	}
 	size := fmt.Sprintf("%dM", cfg.MemorySize>>20)
 	args := []string{
-		"-machine", d.board.machine + ",memory-backend=ram,dump-guest-core=off",
+		"-machine", d.board.machine + ",memory-backend=ram,dump-guest-core=off,suppress-vmdesc=on",
 		"-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(cfg.CPUs), "-m", size,
 		"-object", "memory-backend-file,id=ram,share=on,size=" + size + ",mem-path=" + escape(cfg.Memory),
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S",

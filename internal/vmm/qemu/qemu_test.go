@@ -1,0 +1,157 @@
+package qemu
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fs"
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandstate/sandstate/internal/guestos"
+	"github.com/sandstate/sandstate/internal/guestos/guestostest"
+	"github.com/sandstate/sandstate/internal/vmm"
+	"github.com/sandstate/sandstate/internal/vmm/vmmtest"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+func newDriver(t *testing.T) (*Driver, guestos.Assets) {
+	assets := guestostest.Assets(t, "tiny")
+	cache, err := guestos.DefaultDir()
+	require.NoError(t, err)
+	d, err := New(t.Context(), Options{Kernel: assets.Kernel, Initrd: assets.Initrd, CacheDir: cache})
+	require.NoError(t, err)
+	t.Log(d.Reason())
+	return d, assets
+}
+
+func startMachine(t *testing.T, disks ...string) (context.Context, *machine) {
+	d, assets := newDriver(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	t.Cleanup(cancel)
+	dir := t.TempDir()
+	m, err := d.start(ctx, vmm.Config{
+		Dir: dir, CPUs: 1, MemorySize: 128 << 20, Memory: filepath.Join(dir, "ram"),
+		Disks: disks, Kernel: assets.Kernel, Initrd: assets.Initrd,
+	}, "quiet")
+	require.NoError(t, err)
+	t.Cleanup(func() { m.Kill(); <-m.Done() })
+	return ctx, m
+}
+
+func TestConformance(t *testing.T) {
+	d, assets := newDriver(t)
+	vmmtest.Run(t, d, assets)
+}
+
+func TestSaveIsWholeAfterAFailedOne(t *testing.T) {
+	ctx, m := startMachine(t)
+	require.NoError(t, m.Thaw(ctx))
+	_, err := m.Save(ctx)
+	require.ErrorContains(t, err, "not frozen")
+	require.NoError(t, m.Freeze(ctx))
+
+	// Hanging up fails a migration, and leaves QEMU in a state where it refuses the next.
+	stream, err := m.monitor.stream()
+	require.NoError(t, err)
+	require.NoError(t, stream.Close())
+	require.NoError(t, m.monitor.call("migrate", object{"uri": streamURI}, nil))
+	require.Equal(t, "failed", <-m.loaded)
+	require.Eventually(t, func() bool {
+		var status struct{ Status string }
+		return m.monitor.call("query-status", nil, &status) == nil && status.Status != "finish-migrate"
+	}, time.Minute, time.Millisecond)
+
+	state, err := m.Save(ctx)
+	require.NoError(t, err)
+	require.Equal(t, "QEVM", string(state[:4]))
+	require.Less(t, len(state), 128<<10, "no RAM is in the device state")
+}
+
+// brokenDisk is a file that cannot be read.
+type brokenDisk struct{ fs.MemRegularFile }
+
+func (*brokenDisk) Read(context.Context, fs.FileHandle, []byte, int64) (fuse.ReadResult, syscall.Errno) {
+	return nil, syscall.EIO
+}
+
+func TestDiskErrorEndsTheVMM(t *testing.T) {
+	dir, root := t.TempDir(), new(fs.Inode)
+	server, err := fs.Mount(dir, root, &fs.Options{
+		MountOptions: fuse.MountOptions{DirectMount: true},
+		OnAdd: func(ctx context.Context) {
+			disk := &brokenDisk{fs.MemRegularFile{Data: make([]byte, 1<<20), Attr: fuse.Attr{Mode: 0o666}}}
+			root.AddChild("disk", root.NewPersistentInode(ctx, disk, fs.StableAttr{}), false)
+		},
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, server.Unmount()) })
+
+	ctx, m := startMachine(t, filepath.Join(dir, "disk"))
+	require.NoError(t, m.Thaw(ctx))
+	select {
+	case <-m.Done():
+	case <-ctx.Done():
+	}
+	require.ErrorContains(t, m.Err(), "a read of disk0 failed")
+}
+
+func TestTrialBootKnowsAFinishedBoot(t *testing.T) {
+	d, assets := newDriver(t)
+	require.NoError(t, d.trialBoot(t.Context(), Options{Kernel: assets.Kernel, Initrd: assets.Initrd}))
+	require.ErrorContains(t, d.trialBoot(t.Context(), Options{Kernel: "/no/kernel", Initrd: assets.Initrd}), "/no/kernel")
+}
+
+func TestVerdictIsRememberedForOneQEMU(t *testing.T) {
+	d, err := New(t.Context(), Options{Accel: "tcg"})
+	require.NoError(t, err)
+	opts := Options{CacheDir: t.TempDir()}
+	works := func() bool {
+		v, err := d.judgeKVM(t.Context(), opts)
+		require.NoError(t, err)
+		return v.Works
+	}
+	require.False(t, works(), "there is no kernel to try")
+	require.NoFileExists(t, d.verdictPath(opts.CacheDir))
+
+	require.NoError(t, os.WriteFile(d.verdictPath(opts.CacheDir), []byte(`{"works":true}`), 0o600))
+	require.True(t, works())
+	d.version += "1"
+	require.False(t, works())
+}
+
+func TestBadInputIsRefused(t *testing.T) {
+	_, err := New(t.Context(), Options{Accel: "hvf"})
+	require.Equal(t, schemas.CodeInvalid, schemas.CodeOf(err))
+
+	d, err := New(t.Context(), Options{Accel: "tcg"})
+	require.NoError(t, err)
+	for want, spoil := range map[string]func(*vmm.Config){
+		"one CPU":  func(c *vmm.Config) { c.CPUs = 0 },
+		"MiB":      func(c *vmm.Config) { c.MemorySize++ },
+		"a kernel": func(c *vmm.Config) { c.Kernel = "" },
+		"too long": func(c *vmm.Config) { c.Dir = strings.Repeat("/long", 22) },
+	} {
+		cfg := vmm.Config{Dir: "dir", CPUs: 1, MemorySize: 1 << 30, Memory: "ram", Kernel: "kernel", Initrd: "initrd"}
+		spoil(&cfg)
+		_, err := d.Start(t.Context(), cfg)
+		require.ErrorContains(t, err, want)
+		require.Equal(t, schemas.CodeInvalid, schemas.CodeOf(err))
+	}
+
+	t.Setenv("PATH", t.TempDir())
+	_, err = New(t.Context(), Options{})
+	require.ErrorContains(t, err, "install the package qemu-system-")
+}
+
+func TestHostCPUIsTheFirstProcessor(t *testing.T) {
+	x86 := "vendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 17\nmodel name\t: EPYC\nbogomips\t: 5200.00\n\nmodel\t\t: 1\n"
+	require.Equal(t, hostCPU{"AuthenticAMD/25/17", 2600000}, parseCPUInfo(x86))
+	arm := "BogoMIPS\t: 50.00\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: 0xd0c\n"
+	require.Equal(t, hostCPU{"0x41/8/0xd0c", 0}, parseCPUInfo(arm))
+}
