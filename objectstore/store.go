@@ -93,7 +93,7 @@ func Open(ctx context.Context, js jetstream.JetStream, o Options) (*Store, error
 	} else if o.CacheBytes == 0 {
 		o.CacheBytes = defaultCacheBytes
 	}
-	s := &Store{budget: semaphore.NewWeighted(writeBudget), memory: cache.NewMemory[format.Hash](memoryCacheBytes)}
+	s := &Store{budget: semaphore.NewWeighted(writeBudget), memory: newMemoryCache()}
 	var err error
 	if o.CacheDir != "" {
 		if s.disk, err = cache.OpenDisk(o.CacheDir, o.CacheBytes); err != nil {
@@ -114,6 +114,10 @@ func Open(ctx context.Context, js jetstream.JetStream, o Options) (*Store, error
 	}
 	s.writable.Store(int64(s.buckets.Known()[0]))
 	return s, nil
+}
+
+func newMemoryCache() *cache.Memory[format.Hash] {
+	return cache.NewMemory[format.Hash](memoryCacheBytes)
 }
 
 // Close fails the calls that wait for JetStream. It leaves the connection open

@@ -71,10 +71,21 @@ func (c *Cursor) nextData() (*group, int64) {
 // Thaw forgets what is frozen. It returns the groups to pass to Reclaim.
 func (o *Overlay) Thaw() []int64 {
 	o.frozenZeros = nil
+	var live uint64
 	for _, g := range o.groups {
-		g.frozen = 0
+		g.frozen, live = 0, live|g.live
+	}
+	if live == 0 && len(o.groups) > 0 {
+		o.empty()
 	}
 	return slices.Sorted(maps.Keys(o.groups))
+}
+
+// empty frees everything at once. That is cheaper than punching holes, before
+// which some filesystems write the doomed pages out.
+func (o *Overlay) empty() {
+	o.groups = map[int64]*group{}
+	_ = o.file.Truncate(0)
 }
 
 // Reclaim gives back the disk space and memory that a group does not need. On
@@ -86,10 +97,7 @@ func (o *Overlay) Reclaim(i int64) {
 	}
 	if g.live|g.frozen == 0 {
 		o.punch(offset(i*groupPages, 0), 2*groupPages)
-		if delete(o.groups, i); len(o.groups) == 0 {
-			o.groups = map[int64]*group{} // a map never shrinks
-			_ = o.file.Truncate(0)
-		}
+		delete(o.groups, i)
 		return
 	}
 	for side, liveHere := range [2]uint64{^g.side, g.side} {

@@ -1,0 +1,68 @@
+package objectstore
+
+import (
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandstate/sandstate/internal/natstest"
+	"github.com/sandstate/sandstate/internal/storetest"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+func TestDamageIsCorruptAndNamed(t *testing.T) {
+	erase := func(t testing.TB, js jetstream.JetStream, _ string, _ int) {
+		require.NoError(t, js.DeleteObjectStore(t.Context(), "sandstate-blobs-0"))
+	}
+	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
+		js := withBucket(t, c, 0)
+		data := noise(1, 6*frameBytes)
+		for _, test := range []struct {
+			damage func(testing.TB, jetstream.JetStream, string, int)
+			chunk  int
+			want   string
+		}{
+			{storetest.FlipByte, 3, "frame 3 does not match"},
+			{storetest.Drop, 4, "frame 4 is missing"},
+			{storetest.FlipByte, -1, "index"},
+			{storetest.Drop, -1, "index"},
+			{erase, 0, "missing from every bucket"},
+		} {
+			warm, cold := open(t, js, Options{CacheDir: t.TempDir()}), open(t, js, Options{})
+			blob := importBytes(t, warm, data)
+			id := blob.Layers[0]
+			test.damage(t, js, id, test.chunk)
+			_, err := readAll(t, cold, blob)
+			requireCode(t, schemas.CodeCorrupt, err, id, test.want)
+			requireBlob(t, warm, blob, data)
+			requireCode(t, schemas.CodeCorrupt, warm.Verify(t.Context(), id), id, test.want)
+		}
+	})
+}
+
+func TestWrongHintsStillRead(t *testing.T) {
+	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
+		js := withBucket(t, c, 0)
+		data := noise(1, 40*frameBytes)
+		blob := importBytes(t, open(t, js, Options{}), data)
+		early := Options{CacheDir: t.TempDir()}
+		_, err := open(t, js, early).OpenBlob(t.Context(), blob)
+		require.NoError(t, err)
+
+		storetest.Move(t, js, blob.Layers[0])
+		requireBlob(t, open(t, js, Options{}), blob, data)
+		requireBlob(t, open(t, js, early), blob, data) // whose cache knows only the old place
+	})
+}
+
+func TestTheLeaderAnswersWhenNoReplicaDoes(t *testing.T) {
+	js := withBucket(t, natstest.Start(t, 1), 0)
+	data := noise(1, 5*frameBytes)
+	blob := importBytes(t, open(t, js, Options{}), data)
+	config := firstBucket(t, js).CachedInfo().Config
+	config.AllowDirect = false
+	_, err := js.UpdateStream(t.Context(), config)
+	require.NoError(t, err)
+	requireBlob(t, open(t, js, Options{}), blob, data)
+}
