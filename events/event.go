@@ -104,7 +104,7 @@ func Decode(raw []byte) (Event, error) {
 	address, addressErr := schemas.ParseAddress(strings.ReplaceAll(strings.TrimPrefix(ce.Source(), sourcePrefix), "/", "."))
 	sequence, sequenceErr := strconv.ParseUint(text(attrSequence), 10, 64)
 	eventType, typed := strings.CutPrefix(ce.Type(), "sandstate."+address.Kind+".")
-	if version < 1 || addressErr != nil || sequenceErr != nil || !typed {
+	if version < 1 || addressErr != nil || sequenceErr != nil || !typed || schemas.CheckName("type", eventType) != nil {
 		return Event{}, schemas.Errorf(schemas.CodeCorrupt, "not a sandstate event: bad format version, source, sequence or type")
 	}
 	e := Event{

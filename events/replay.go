@@ -68,6 +68,26 @@ func (l *Log[S]) LoadAt(ctx context.Context, address schemas.Address, sequence u
 	return v, nil
 }
 
+// LoadPosition returns the view as of the aggregate's message with the given
+// stream sequence, and that message's event. It is where those who read the
+// stream themselves start, and how they have the leader confirm damage.
+func (l *Log[S]) LoadPosition(ctx context.Context, address schemas.Address, position uint64) (View[S], Event, error) {
+	start := l.Start(address)
+	m, err := l.stream.Next(ctx, address.LogSubject(), position)
+	if err != nil {
+		return start, Event{}, err
+	}
+	if m == nil || m.Sequence != position {
+		return start, Event{}, start.chain.damage("the event at stream sequence %d is missing", position)
+	}
+	v, err := l.loadThrough(ctx, start, m)
+	if err != nil {
+		return start, Event{}, err
+	}
+	e, err := Decode(m.Data)
+	return v, e, err
+}
+
 // Salvage checks every event since the last reset, and folds all that can be
 // read. It describes the first damage, or returns "". The view of a damaged
 // log is good for one thing: to append a reset event to.

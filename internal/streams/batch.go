@@ -34,6 +34,27 @@ func (l Leader) Batch(ctx context.Context, subject string, sequence uint64) ([]*
 		if err != nil || msg.Header.Get("Status") != "" {
 			return batch, nil // a status ends the batch
 		}
-		batch = append(batch, &Message{Subject: subject, Sequence: n, Header: msg.Header, Data: msg.Data})
+		batch = append(batch, &Message{Subject: msg.Header.Get(jetstream.SubjectHeader), Sequence: n, Header: msg.Header, Data: msg.Data})
 	}
+}
+
+// Scan visits the messages up to and including the given sequence, in order.
+// Like Batch it may pass over those that one replica has lost.
+func (l Leader) Scan(ctx context.Context, through uint64, visit func(*Message)) error {
+	for next := uint64(1); next <= through; {
+		batch, err := l.Batch(ctx, ">", next)
+		if err != nil || len(batch) == 0 {
+			var m *Message
+			if m, err = l.Next(ctx, ">", next); m == nil {
+				return err
+			}
+			batch = []*Message{m}
+		}
+		for _, m := range batch {
+			if next = m.Sequence + 1; m.Sequence <= through {
+				visit(m)
+			}
+		}
+	}
+	return nil
 }

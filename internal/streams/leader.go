@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 
@@ -16,6 +17,12 @@ import (
 // attempt bounds one request. A request that a failing server swallowed is
 // never answered, so it is better sent again than waited for.
 const attempt = 3 * time.Second
+
+// subjectsPerPage is how many subjects the server puts in a full reply.
+const subjectsPerPage = 100_000
+
+// ErrNoStream is wrapped by the error for a stream that does not exist.
+var ErrNoStream = schemas.Errorf(schemas.CodeUnavailable, "does not exist: run `sandstate init`")
 
 // Conflict is the error of a guarded publish that was refused.
 type Conflict struct {
@@ -76,37 +83,50 @@ func (l Leader) get(ctx context.Context, query map[string]any) (*Message, error)
 // Counts returns the number of messages on each subject that matches filter.
 func (l Leader) Counts(ctx context.Context, filter string) (map[string]uint64, error) {
 	counts := map[string]uint64{}
-	for offset := 0; ; {
-		var reply struct {
-			Total   int `json:"total"`
-			Cluster *struct {
-				Leader string `json:"leader"`
-				Group  string `json:"raft_group"`
-			} `json:"cluster"`
-			State struct {
-				Subjects map[string]uint64 `json:"subjects"`
-			} `json:"state"`
+	for offset := 0; ; offset += subjectsPerPage {
+		info, err := l.info(ctx, map[string]any{"subjects_filter": filter, "offset": offset})
+		if err != nil {
+			return nil, err
 		}
-		if err := l.request(ctx, "STREAM.INFO.", map[string]any{"subjects_filter": filter, "offset": offset}, &reply); err != nil {
-			return nil, l.classify(err)
-		}
-		// While there is no leader, any replica answers this request.
-		if c := reply.Cluster; c != nil && c.Group != "" && c.Leader == "" {
-			return nil, l.classify(errors.New("it has no leader"))
-		}
-		maps.Copy(counts, reply.State.Subjects)
-		if offset += len(reply.State.Subjects); offset >= reply.Total || len(reply.State.Subjects) == 0 {
+		maps.Copy(counts, info.State.Subjects)
+		if len(info.State.Subjects) < subjectsPerPage {
 			return counts, nil
 		}
 	}
 }
 
+// Info returns the stream's configuration and state.
+func (l Leader) Info(ctx context.Context) (*jetstream.StreamInfo, error) {
+	return l.info(ctx, map[string]any{})
+}
+
+func (l Leader) info(ctx context.Context, query map[string]any) (*jetstream.StreamInfo, error) {
+	var info jetstream.StreamInfo
+	if err := l.request(ctx, "STREAM.INFO.", query, &info); err != nil {
+		return nil, l.classify(err)
+	}
+	// While there is no leader, any replica answers this request.
+	if c := info.Cluster; c != nil && c.RaftGroup != "" && c.Leader == "" {
+		return nil, l.classify(errors.New("it has no leader"))
+	}
+	return &info, nil
+}
+
 // Publish stores msg if the newest message on its subject has the stream
 // sequence last. After CodeUnavailable it may have been stored, or may yet be.
 func (l Leader) Publish(ctx context.Context, msg *nats.Msg, last uint64) (uint64, error) {
+	return l.publish(ctx, msg, jetstream.WithExpectLastSequencePerSubject(last))
+}
+
+// PublishAfter is like Publish, but last is that of the whole stream.
+func (l Leader) PublishAfter(ctx context.Context, msg *nats.Msg, last uint64) (uint64, error) {
+	return l.publish(ctx, msg, jetstream.WithExpectLastSequence(last))
+}
+
+func (l Leader) publish(ctx context.Context, msg *nats.Msg, guard jetstream.PublishOpt) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, attempt)
 	defer cancel()
-	ack, err := l.JS.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(last), jetstream.WithRetryAttempts(0))
+	ack, err := l.JS.PublishMsg(ctx, msg, guard, jetstream.WithRetryAttempts(0))
 	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, errCodeWrongLastInFlight) {
 		return 0, &Conflict{Settled: !hasCode(err, errCodeWrongLastInFlight)}
 	} else if err != nil {
@@ -160,7 +180,7 @@ func hasCode(err error, codes ...jetstream.ErrorCode) bool {
 func (l Leader) classify(err error) error {
 	switch {
 	case hasCode(err, jetstream.JSErrCodeStreamNotFound):
-		return schemas.Errorf(schemas.CodeUnavailable, "stream %s does not exist: run `sandstate init`", l.Stream)
+		return fmt.Errorf("stream %s %w", l.Stream, ErrNoStream)
 	case hasCode(err, errCodeAccountFull, errCodeServerFull, errCodeStoreFailed):
 		return schemas.Errorf(schemas.CodeStorageFull, "stream %s refuses writes: %v", l.Stream, err)
 	case errors.Is(err, nats.ErrMaxPayload):

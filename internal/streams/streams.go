@@ -19,12 +19,22 @@ const Leases = "SANDSTATE_LEASES"
 // LeasePrefix is followed by an incarnation in the subjects of [Leases].
 const LeasePrefix = "sandstate.lease."
 
-// Create makes the log, the feed and the lease stream, or sets the replicas of
-// those that exist. Settings that an operator added are kept.
+// Progress is the stream in which projectors note how far they have come. It
+// outlives both the feed's messages and the KV buckets.
+const Progress = "SANDSTATE_PROGRESS"
+
+// ProgressPrefix starts the subjects of [Progress].
+const ProgressPrefix = "sandstate.progress."
+
+// LogPrefix is followed by an address in the subjects of the log.
+const LogPrefix = "sandstate.log."
+
+// Create makes every stream, or sets the replicas of those that exist.
+// Settings that an operator added are kept.
 func Create(ctx context.Context, js jetstream.JetStream, replicas int) error {
 	for _, cfg := range []jetstream.StreamConfig{{
 		Name: schemas.LogStream, Description: "sandstate: every event, kept for good",
-		Subjects:   []string{"sandstate.log.>"},
+		Subjects:   []string{LogPrefix + ">"},
 		DenyDelete: true, DenyPurge: true, AllowDirect: true, Discard: jetstream.DiscardNew,
 	}, {
 		Name: schemas.FeedStream, Description: "sandstate: committed events, for subscribers",
@@ -33,6 +43,10 @@ func Create(ctx context.Context, js jetstream.JetStream, replicas int) error {
 	}, {
 		Name: Leases, Description: "sandstate: the newest lease of each host agent",
 		Subjects:          []string{LeasePrefix + "*"},
+		MaxMsgsPerSubject: 1,
+	}, {
+		Name: Progress, Description: "sandstate: how far the projectors have come",
+		Subjects:          []string{ProgressPrefix + ">"},
 		MaxMsgsPerSubject: 1,
 	}} {
 		if s, err := js.Stream(ctx, cfg.Name); err == nil {

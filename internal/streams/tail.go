@@ -1,0 +1,128 @@
+package streams
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	// tailIdle is how long Tail.Next waits for a message.
+	tailIdle = time.Second
+	// A batch ends once it has this many messages, or this many bytes.
+	tailMessages = 256
+	tailBytes    = 4 << 20
+)
+
+// Tail follows a stream from which nothing is deleted. Its consumer may sit on
+// any replica, so the leader is asked for whatever that passes over. After an
+// error a Tail is of no more use: close it and open another.
+type Tail struct {
+	// Holes counts the sequences passed over that the leader cannot read either.
+	Holes uint64
+
+	leader   Leader
+	consumer jetstream.Consumer
+	messages jetstream.MessagesContext
+	position uint64
+	overdue  bool // the leader had more when the consumer was last idle
+}
+
+// Tail starts following the stream after the given sequence.
+func (l Leader) Tail(ctx context.Context, after uint64) (*Tail, error) {
+	consumer, err := l.consume(ctx, after+1)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(2*tailMessages, 4*tailBytes))
+	if err != nil {
+		return nil, l.classify(err)
+	}
+	return &Tail{leader: l, consumer: consumer, messages: messages, position: after}, nil
+}
+
+// Next returns the messages that follow, or none if a second passes first.
+func (t *Tail) Next(ctx context.Context) ([]*Message, error) {
+	wait, cancel := context.WithTimeout(ctx, tailIdle)
+	defer cancel()
+	var batch []*Message
+	for size := 0; len(batch) < tailMessages && size < tailBytes; {
+		msg, err := t.messages.Next(jetstream.NextContext(wait))
+		if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) {
+			break
+		} else if err != nil {
+			return nil, t.leader.classify(err)
+		}
+		meta, err := msg.Metadata()
+		if err != nil {
+			return nil, t.leader.classify(err)
+		}
+		if batch, err = t.fill(ctx, batch, meta.Sequence.Stream-1); err != nil {
+			return nil, err
+		}
+		if meta.Sequence.Stream > t.position {
+			t.position, size = meta.Sequence.Stream, size+len(msg.Data())
+			batch = append(batch, &Message{Subject: msg.Subject(), Sequence: t.position, Header: msg.Headers(), Data: msg.Data()})
+		}
+		if meta.NumPending == 0 {
+			break
+		}
+	}
+	if len(batch) == 0 {
+		return nil, t.checkIdle(ctx)
+	}
+	t.overdue = false
+	return batch, nil
+}
+
+// fill adds the leader's messages up to and including the given sequence.
+func (t *Tail) fill(ctx context.Context, batch []*Message, through uint64) ([]*Message, error) {
+	for t.position < through {
+		m, err := t.leader.Next(ctx, ">", t.position+1)
+		if err != nil {
+			return nil, err
+		}
+		if m == nil || m.Sequence > through {
+			t.Holes, t.position = t.Holes+through-t.position, through
+			break
+		}
+		t.Holes, t.position = t.Holes+m.Sequence-t.position-1, m.Sequence
+		batch = append(batch, m)
+	}
+	return batch, nil
+}
+
+// checkIdle tells a quiet stream from a consumer that is lost or stuck.
+func (t *Tail) checkIdle(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, attempt)
+	defer cancel()
+	if _, err := t.consumer.Info(ctx); err != nil {
+		return t.leader.classify(err)
+	}
+	info, err := t.leader.Info(ctx)
+	if err != nil {
+		return err
+	}
+	if info.State.LastSeq <= t.position || !t.overdue {
+		t.overdue = info.State.LastSeq > t.position
+		return nil
+	}
+	m, err := t.leader.Next(ctx, ">", t.position+1)
+	if err != nil {
+		return err
+	}
+	if m != nil {
+		return t.leader.classify(errors.New("its consumer has stalled"))
+	}
+	t.Holes, t.position, t.overdue = t.Holes+info.State.LastSeq-t.position, info.State.LastSeq, false
+	return nil
+}
+
+// Close ends the consumer.
+func (t *Tail) Close(ctx context.Context) {
+	t.messages.Stop()
+	t.leader.dismiss(ctx, t.consumer)
+}
