@@ -102,7 +102,7 @@ func (s State) applyOperation(e events.Event, d schemas.SandboxEvent) State {
 	case e.Type == schemas.EventExecStarted && d.Process != nil && d.Key != nil:
 		s.Running = append(slices.Clip(s.Running), &Process{
 			Process: schemas.Process{ID: op.Process, State: schemas.ProcessRunning, Detached: d.Process.Detached, StartedAt: e.Time},
-			UID:     s.UID, Key: *d.Key, RequestID: e.RequestID, Retry: d.Process.Retry, Since: e.Sequence,
+			UID:     s.UID, Key: *d.Key, RequestID: e.RequestID, Actor: e.Actor, Retry: d.Process.Retry, Since: e.Sequence,
 		})
 		return s // Holds says whether it is saved
 	case e.Type == schemas.EventExecFinished && d.Process != nil:

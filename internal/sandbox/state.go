@@ -78,6 +78,7 @@ type Process struct {
 	UID       string      `json:"uid"`
 	Key       schemas.Key `json:"key"`
 	RequestID string      `json:"requestid,omitempty"`
+	Actor     string      `json:"actor,omitempty"`
 	Retry     bool        `json:"retry,omitempty"`
 	// Since is the sequence of the event that last had it started.
 	Since uint64 `json:"since"`

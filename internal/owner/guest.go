@@ -1,0 +1,122 @@
+package owner
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandstate/sandstate/internal/guestproto"
+	"github.com/sandstate/sandstate/internal/record"
+	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// exitGrace is how long a signal waits for its process to exit, so that the
+// two share a snapshot and the reply shows the end.
+const exitGrace = time.Second
+
+// Exec logs and starts a process, and returns its id. A program that cannot
+// start leaves no event. digest is of the request.
+func (r *Run) Exec(ctx context.Context, cause sandbox.Cause, digest string, spec guestproto.Spec, detached, retry bool) (string, error) {
+	check := spec
+	check.Input = nil
+	if err := tell(ctx, r, func(ctx context.Context) error { return r.vm.Guest.Check(ctx, check) }); err != nil {
+		return "", err
+	}
+	request := record.Request{Digest: digest, Exec: &check}
+	if retry {
+		request.Exec = &spec
+	}
+	cause, err := r.describe(ctx, cause, request, retry)
+	if err != nil {
+		return "", err
+	}
+	return onActor(ctx, r, func(a *actor) (string, error) {
+		change, err := a.view.State.StartProcess(detached, retry)
+		if err == nil {
+			err = a.append(cause, change)
+		}
+		if err != nil {
+			return "", err
+		}
+		r.launch(change.Data.Process.ID, spec)
+		return change.Data.Process.ID, nil
+	})
+}
+
+// describe stores a request and binds the key to it. Unless the request is
+// needed later, full storage does not keep the sandbox from running commands.
+func (r *Run) describe(ctx context.Context, cause sandbox.Cause, request record.Request, needed bool) (sandbox.Cause, error) {
+	key := *cause.Key
+	var err error
+	key.Record, err = record.PutRequest(ctx, r.actor.host.Store, r.tag, request)
+	if cause.Key = &key; schemas.CodeOf(err) == schemas.CodeStorageFull && !needed {
+		err = nil
+	}
+	return cause, err
+}
+
+// Detach returns once the start of a process is acknowledged.
+func (r *Run) Detach(ctx context.Context, cause sandbox.Cause, id string) error {
+	s := r.State()
+	if p := s.Process(id); p == nil || p.State != schemas.ProcessRunning || (s.Holds(p) && !s.Snapshot.Unsynced) {
+		return nil
+	}
+	return r.acknowledge(ctx, cause.Unkeyed(), nil)
+}
+
+// Output reads a piece of a process's output from the guest.
+func (r *Run) Output(ctx context.Context, req guestproto.OutputRequest) (guestproto.Output, error) {
+	return call(ctx, r, req.Wait, func(ctx context.Context) (guestproto.Output, error) { return r.vm.Guest.Output(ctx, req) })
+}
+
+// Stdin offers a piece of input for up to wait, and reports whether it was taken.
+func (r *Run) Stdin(ctx context.Context, req guestproto.StdinRequest, wait time.Duration) (bool, error) {
+	offer, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	err := tell(offer, r, func(ctx context.Context) error {
+		return r.vm.Guest.Stdin(ctx, req.ID, req.Offset, req.Data, req.EOF)
+	})
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return false, nil
+	case schemas.CodeOf(err) == schemas.CodeNotFound: // it has just ended
+		return true, nil
+	}
+	return err == nil, err
+}
+
+// Signal signals a process's group, and returns once that is acknowledged.
+func (r *Run) Signal(ctx context.Context, cause sandbox.Cause, id string, signal int) error {
+	err := tell(ctx, r, func(ctx context.Context) error { return r.vm.Guest.Signal(ctx, id, signal) })
+	if schemas.CodeOf(err) == schemas.CodeNotFound { // it has just ended
+		return errors.Join(r.Await(ctx, id), ErrMoved)
+	} else if err != nil {
+		return err
+	}
+	grace, cancel := context.WithTimeout(ctx, exitGrace)
+	defer cancel()
+	_, stillRuns := r.vm.Guest.Wait(grace, id)
+	if err := r.acknowledge(ctx, cause, func(s sandbox.State) sandbox.Change { return s.SignalProcess(id, signal) }); err != nil || stillRuns != nil {
+		return err
+	}
+	return r.Await(ctx, id)
+}
+
+// Write sends a piece of an upload. The last one returns once it is acknowledged.
+func (r *Run) Write(ctx context.Context, cause sandbox.Cause, digest string, req guestproto.WriteRequest) (schemas.WriteReply, error) {
+	result, err := call(ctx, r, time.Minute, func(ctx context.Context) (guestproto.WriteResult, error) { return r.vm.Guest.Write(ctx, req) })
+	reply := schemas.WriteReply{Path: result.Path, Size: result.Size}
+	if err != nil || req.More {
+		return reply, err
+	}
+	if cause, err = r.describe(ctx, cause, record.Request{Digest: digest}, false); err != nil {
+		return reply, err
+	}
+	return reply, r.acknowledge(ctx, cause, func(s sandbox.State) sandbox.Change { return s.WriteFile(reply) })
+}
+
+// Read reads a piece of a file or of a folder's tar.
+func (r *Run) Read(ctx context.Context, req guestproto.ReadRequest) (guestproto.ReadResult, error) {
+	return call(ctx, r, time.Minute, func(ctx context.Context) (guestproto.ReadResult, error) { return r.vm.Guest.Read(ctx, req) })
+}
