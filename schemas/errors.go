@@ -30,9 +30,9 @@ type Error struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
 	// Cursor accompanies an interrupted read of output: how far it survived.
-	Cursor *Cursor `json:"cursor,omitempty"`
+	Cursor *Cursor `json:"cursor,omitempty" jsonschema:"with an interrupted read of output: how far it survived"`
 	// Offset accompanies an interrupted write: how many bytes survived.
-	Offset *int64 `json:"offset,omitempty"`
+	Offset *int64 `json:"offset,omitempty" jsonschema:"with an interrupted write: how many bytes survived"`
 }
 
 // ErrorReply is the body of a reply that reports a failure.
@@ -43,9 +43,9 @@ type ErrorReply struct {
 // Cursor is a position in a process's output. The epoch lets a host notice
 // that the position lies in output which a recovery has since undone.
 type Cursor struct {
-	Epoch  uint64 `json:"epoch,omitempty"`
-	Stdout int64  `json:"stdout,omitempty"`
-	Stderr int64  `json:"stderr,omitempty"`
+	Epoch  uint64 `json:"epoch,omitempty" jsonschema:"pass it back unchanged"`
+	Stdout int64  `json:"stdout,omitempty" jsonschema:"an offset in bytes"`
+	Stderr int64  `json:"stderr,omitempty" jsonschema:"an offset in bytes"`
 }
 
 func (e *Error) Error() string { return e.Message }

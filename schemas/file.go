@@ -6,12 +6,12 @@ import "time"
 // step is acknowledged, with the last piece.
 type WriteRequest struct {
 	Path       string `json:"path"`
-	Data       string `json:"data,omitempty"`
-	DataBase64 []byte `json:"data_base64,omitempty"`
+	Data       string `json:"data,omitempty" jsonschema:"at most 512KiB"`
+	DataBase64 []byte `json:"data_base64,omitempty" jsonschema:"instead of data, for any bytes"`
 	Mode       uint32 `json:"mode,omitempty" jsonschema:"permission bits; default the old file's, or 420 (0644)"`
 	Tar        bool   `json:"tar,omitempty" jsonschema:"the data is a tar, to unpack into the folder at path"`
 	Transfer   string `json:"transfer,omitempty" jsonschema:"a unique name that ties pieces together"`
-	Offset     int64  `json:"offset,omitempty"`
+	Offset     int64  `json:"offset,omitempty" jsonschema:"bytes in the pieces before"`
 	More       bool   `json:"more,omitempty" jsonschema:"another piece follows"`
 }
 
@@ -24,7 +24,7 @@ type WriteReply struct {
 // ReadRequest reads one piece of a file, or of a folder as a tar.
 type ReadRequest struct {
 	Path     string `json:"path"`
-	Offset   int64  `json:"offset,omitempty"`
+	Offset   int64  `json:"offset,omitempty" jsonschema:"the next of the piece before"`
 	Limit    int    `json:"limit,omitempty" jsonschema:"default and at most 512KiB"`
 	Tar      bool   `json:"tar,omitempty" jsonschema:"read a folder's contents as a tar, in order"`
 	Transfer string `json:"transfer,omitempty" jsonschema:"a unique name that ties a tar's pieces together"`
@@ -34,9 +34,9 @@ type ReadRequest struct {
 // UTF-8, in DataBase64.
 type ReadReply struct {
 	Data       string    `json:"data"`
-	DataBase64 []byte    `json:"data_base64,omitempty"`
+	DataBase64 []byte    `json:"data_base64,omitempty" jsonschema:"instead of data, if the bytes are not plain text"`
 	Next       int64     `json:"next" jsonschema:"the offset of the next piece"`
-	More       bool      `json:"more,omitempty"`
+	More       bool      `json:"more,omitempty" jsonschema:"another piece follows"`
 	Size       int64     `json:"size" jsonschema:"of the whole file"`
 	Mode       uint32    `json:"mode"`
 	ModifiedAt time.Time `json:"modified_at"`

@@ -9,10 +9,10 @@ const MaxPiece = 512 << 10
 // the reply comes when the program has ended.
 type ExecRequest struct {
 	Argv        []string          `json:"argv" jsonschema:"the program and its arguments; no shell is involved"`
-	Env         map[string]string `json:"env,omitempty"`
+	Env         map[string]string `json:"env,omitempty" jsonschema:"added to the sandbox's"`
 	Cwd         string            `json:"cwd,omitempty" jsonschema:"default /root"`
-	Stdin       string            `json:"stdin,omitempty"`
-	StdinBase64 []byte            `json:"stdin_base64,omitempty"`
+	Stdin       string            `json:"stdin,omitempty" jsonschema:"at most 512KiB"`
+	StdinBase64 []byte            `json:"stdin_base64,omitempty" jsonschema:"instead of stdin, for any bytes"`
 	OpenStdin   bool              `json:"open_stdin,omitempty" jsonschema:"more input follows by the stdin verb; needs stream or detach"`
 	Stream      bool              `json:"stream,omitempty" jsonschema:"reply early, and make the program wait for the logs verb rather than drop output"`
 	Detach      bool              `json:"detach,omitempty" jsonschema:"reply once the start is acknowledged"`
@@ -54,8 +54,8 @@ type Output struct {
 	Process
 	Stdout        string `json:"stdout"`
 	Stderr        string `json:"stderr"`
-	StdoutBase64  []byte `json:"stdout_base64,omitempty"`
-	StderrBase64  []byte `json:"stderr_base64,omitempty"`
+	StdoutBase64  []byte `json:"stdout_base64,omitempty" jsonschema:"instead of stdout, if the bytes are not plain text"`
+	StderrBase64  []byte `json:"stderr_base64,omitempty" jsonschema:"instead of stderr, likewise"`
 	StdoutSkipped int64  `json:"stdout_skipped,omitempty" jsonschema:"bytes before this piece that are no longer kept"`
 	StderrSkipped int64  `json:"stderr_skipped,omitempty"`
 	Cursor        Cursor `json:"cursor" jsonschema:"where the next piece starts"`
@@ -98,9 +98,9 @@ type KillRequest struct {
 type StdinRequest struct {
 	ID         string `json:"id"`
 	Offset     int64  `json:"offset,omitempty" jsonschema:"bytes sent by this verb before; a repeat is harmless"`
-	Data       string `json:"data,omitempty"`
-	DataBase64 []byte `json:"data_base64,omitempty"`
-	EOF        bool   `json:"eof,omitempty"`
+	Data       string `json:"data,omitempty" jsonschema:"at most 512KiB"`
+	DataBase64 []byte `json:"data_base64,omitempty" jsonschema:"instead of data, for any bytes"`
+	EOF        bool   `json:"eof,omitempty" jsonschema:"close the input after this piece"`
 	Passive    bool   `json:"passive,omitempty" jsonschema:"do not undo a pause that someone asked for"`
 }
 

@@ -82,7 +82,7 @@ type CreateRequest struct {
 	Disk       Size              `json:"disk,omitempty" jsonschema:"default 10GiB, at least the image's size"`
 	Host       string            `json:"host,omitempty" jsonschema:"where to start it; it is not pinned there"`
 	Env        map[string]string `json:"env,omitempty" jsonschema:"for every command"`
-	Labels     map[string]string `json:"labels,omitempty"`
+	Labels     map[string]string `json:"labels,omitempty" jsonschema:"at most 64, with keys and values of up to 256 bytes"`
 	Durability Durability        `json:"durability,omitempty" jsonschema:"step (default) or interval"`
 }
 

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"time"
+
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// envelope is the shape of the CloudEvents that package events writes.
+type envelope[Data any] struct {
+	SpecVersion     string    `json:"specversion"`
+	ID              string    `json:"id" jsonschema:"the same in the log and on the feed"`
+	Source          string    `json:"source" jsonschema:"/sandstate/NAMESPACE/KIND/NAME"`
+	Type            string    `json:"type" jsonschema:"sandstate.KIND.TYPE"`
+	Subject         string    `json:"subject" jsonschema:"the name"`
+	DataContentType string    `json:"datacontenttype"`
+	Time            time.Time `json:"time" jsonschema:"by the writer's clock"`
+	FormatVersion   int       `json:"formatversion" jsonschema:"a reader refuses a newer one than it knows"`
+	Sequence        string    `json:"sequence" jsonschema:"20 digits, counting from 1 for each name"`
+	PrevHash        string    `json:"prevhash,omitempty" jsonschema:"the SHA-256 of the event before, as stored"`
+	Refs            string    `json:"refs,omitempty" jsonschema:"the objects that the event names, with spaces between"`
+	RequestID       string    `json:"requestid,omitempty" jsonschema:"of the command behind it"`
+	Actor           string    `json:"actor,omitempty" jsonschema:"who that command said it came from"`
+	Fold            []byte    `json:"fold,omitempty" jsonschema:"the state after this event, for replay; not for subscribers"`
+	Data            Data      `json:"data"`
+}
+
+// eventType names the optional fields of data that a type of event always has.
+type eventType struct {
+	name   string
+	always []string
+}
+
+func transition(more ...string) []string {
+	return append([]string{"from", "to", "reason", "cpus", "memory", "labels"}, more...)
+}
+
+var sandboxEvents = []eventType{
+	{schemas.EventCreated, transition("spec", "snapshot")},
+	{schemas.EventClaimed, []string{"host", "incarnation", "epoch", "snapshot"}},
+	{schemas.EventReleased, []string{"reason"}},
+	{schemas.EventStarted, transition("boot", "host", "snapshot")},
+	{schemas.EventResumed, transition("boot", "host", "snapshot")},
+	{schemas.EventRecovered, transition("boot", "host", "snapshot", "lost_host", "last_alive", "lost")},
+	{schemas.EventCheckpointed, []string{"reason", "snapshot"}},
+	{schemas.EventPaused, transition("snapshot")},
+	{schemas.EventStopped, transition("snapshot")},
+	{schemas.EventDeleted, transition()},
+	{schemas.EventExecStarted, []string{"process"}},
+	{schemas.EventExecSignalled, []string{"process"}},
+	{schemas.EventExecFinished, []string{"process"}},
+	{schemas.EventFileWritten, []string{"file"}},
+	// The damage may have taken the sandbox's size with it.
+	{schemas.EventReset, []string{"from", "to", "reason", "detail", "labels"}},
+}
+
+var imageEvents = []eventType{{schemas.EventImported, nil}, {schemas.EventReset, []string{"detail"}}}
+
+// describeEvent adds to an envelope's schema what its Go type cannot say.
+func describeEvent(s *schema, kind string, types []eventType) {
+	p := s.Properties
+	p["specversion"].Const = new(any("1.0"))
+	p["datacontenttype"].Const = new(any("application/json"))
+	p["formatversion"].Const = new(any(1))
+	p["source"].Pattern = "^/sandstate/[^/]+/" + kind + "/[^/]+$"
+	p["type"].Pattern = `^sandstate\.` + kind + `\.`
+	p["sequence"].Pattern = "^[0-9]{20}$"
+	p["prevhash"].Pattern = "^[0-9a-f]{64}$"
+	for _, t := range types {
+		var name any = "sandstate." + kind + "." + t.name
+		p["type"].Examples = append(p["type"].Examples, name)
+		if t.always != nil {
+			s.AllOf = append(s.AllOf, &schema{
+				If:   &schema{Properties: map[string]*schema{"type": {Const: &name}}},
+				Then: &schema{Properties: map[string]*schema{"data": {Required: t.always}}},
+			})
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/sandstate/sandstate/internal/protocol"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+const introduction = "<!-- Written by `go generate ./schemas`. Edit the Go types instead. -->\n" + `
+# Verbs
+
+A command is a JSON object sent to 'sandstate.cmd.<ns>.<kind>.<name>.<verb>', or to 'sandstate.cmd.<ns>.<kind>.list'.
+An empty body means defaults. An unknown field is refused, while a later release may add fields to replies and events.
+Keyed verbs honour an 'Idempotency-Key' header, and the others are harmless to repeat. Any verb can reply with an
+[error](#error). Each document has a JSON Schema in [schemas/json](../schemas/json).
+
+| Type | Written as |
+|---|---|
+| size | a number of bytes; a request may also give '"512m"', '"2G"' or '"1.5GiB"', all powers of 1024 |
+| duration | '"90s"', '"1h30m"', '"7d"' or a number of seconds |
+| time | an RFC 3339 string |
+| base64 | a string in standard base64, with padding |
+`
+
+// page is docs/verbs.md in the making.
+type page struct{ bytes.Buffer }
+
+func (p *page) printf(format string, args ...any) { _, _ = fmt.Fprintf(&p.Buffer, format, args...) }
+
+func reference(all map[string]*schema) []byte {
+	p := &page{}
+	p.printf("%s\n| Verb | Does | Reply | Keyed |\n|---|---|---|---|\n", strings.ReplaceAll(introduction, "'", "`"))
+	for _, v := range protocol.Verbs {
+		p.printf("| [%s %s](#%[1]s-%[2]s) | %s | %s | %s |\n", v.Kind, v.Name, v.Doc, link(v.Reply), yes(v.Keyed))
+	}
+	p.printf("\n## Requests\n")
+	for _, v := range protocol.Verbs {
+		p.printf("\n### %s %s\n\n%s The reply is %s.\n", v.Kind, v.Name, v.Doc, link(v.Reply))
+		p.table(all[requestFile(v)], "Required")
+	}
+	p.printf("\n## Replies\n")
+	described := map[reflect.Type]bool{}
+	for _, v := range protocol.Verbs {
+		if !described[v.Reply] {
+			described[v.Reply] = true
+			p.printf("\n### %s\n", v.Reply.Name())
+			p.table(all[replyFile(v)], "Always")
+		}
+	}
+	p.printf("\n### Error\n")
+	p.table(all["error.json"], "Always")
+	p.printf("\n## Notices\n\nA published command that left no event is reported on `sandstate.notice.<ns>.<kind>.<name>.<type>`,\n"+
+		"with the type `%s` or `%s`.\n", schemas.NoticeRejected, schemas.NoticeUnchanged)
+	p.table(all["notice.json"], "Always")
+	p.printf("\n## Sandbox events\n\n| Type | Its data always has `uid`, and |\n|---|---|\n")
+	for _, t := range sandboxEvents {
+		p.printf("| `%s` | `%s` |\n", t.name, strings.Join(t.always, "`, `"))
+	}
+	p.table(all["sandbox.event.json"], "Always")
+	return p.Bytes()
+}
+
+func link(t reflect.Type) string {
+	return fmt.Sprintf("[%s](#%s)", t.Name(), strings.ToLower(t.Name()))
+}
+
+func yes(b bool) string {
+	if b {
+		return "yes"
+	}
+	return ""
+}
+
+func (p *page) table(s *schema, required string) {
+	if len(s.Properties) == 0 {
+		p.printf("It takes no fields.\n")
+		return
+	}
+	p.printf("\n| Field | Type | %s | Notes |\n|---|---|---|---|\n", required)
+	p.rows(s, "")
+}
+
+// listed links the lists whose items have a table of their own.
+var listed = map[string]string{
+	"sandboxes": link(reflect.TypeFor[schemas.Sandbox]()),
+	"processes": link(reflect.TypeFor[schemas.Process]()),
+	"events":    "[event](#sandbox-events)",
+}
+
+func (p *page) rows(s *schema, prefix string) {
+	for _, name := range s.PropertyOrder {
+		field := s.Properties[name]
+		item, elsewhere := listed[prefix+name]
+		kind := typeName(field)
+		if elsewhere {
+			kind = "list of " + item
+		}
+		p.printf("| `%s%s` | %s | %s | %s |\n", prefix, name, kind, yes(slices.Contains(s.Required, name)), notes(field))
+		p.rows(field, prefix+name+".")
+		if field.Items != nil && !elsewhere {
+			p.rows(field.Items, prefix+name+"[].")
+		}
+	}
+}
+
+func notes(s *schema) string {
+	switch {
+	case s.Description != "":
+		return s.Description
+	case s.Const != nil:
+		return fmt.Sprintf("`%v`", *s.Const)
+	case s.Type != "string":
+		return ""
+	}
+	var values []string
+	for _, v := range s.Examples {
+		values = append(values, fmt.Sprintf("`%v`", v))
+	}
+	return strings.Join(values, ", ")
+}
+
+func typeName(s *schema) string {
+	switch {
+	case s.Format == "date-time":
+		return "time"
+	case s.Format != "":
+		return strings.TrimPrefix(s.Format, "sandstate-")
+	case s.ContentEncoding != "":
+		return s.ContentEncoding
+	case s.Items != nil:
+		return "list of " + typeName(s.Items)
+	case s.Properties == nil && s.AdditionalProperties != nil:
+		return "map to " + typeName(s.AdditionalProperties)
+	default:
+		return s.Type
+	}
+}

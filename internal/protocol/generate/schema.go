@@ -1,0 +1,121 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/sandstate/sandstate/internal/protocol"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+type schema = jsonschema.Schema
+
+// direction says who writes a document. The service refuses a request's
+// unknown fields, while a later release may add fields to what it writes.
+type direction bool
+
+const inbound, outbound direction = true, false
+
+// The formats that mark our own types.
+const formatSize, formatDuration = "sandstate-size", "sandstate-duration"
+
+func requestFile(v protocol.Verb) string { return v.Kind + "." + v.Name + ".request.json" }
+func replyFile(v protocol.Verb) string   { return v.Kind + "." + v.Name + ".reply.json" }
+
+// allSchemas returns every schema by its file's name. Each stands alone.
+func allSchemas() (map[string]*schema, error) {
+	type source struct {
+		t     reflect.Type
+		d     direction
+		title string
+	}
+	sources := map[string]source{
+		"error.json":         {reflect.TypeFor[schemas.ErrorReply](), outbound, "The reply to a command that failed"},
+		"notice.json":        {reflect.TypeFor[schemas.Notice](), outbound, "The notice of a published command that left no event"},
+		"sandbox.json":       {reflect.TypeFor[schemas.Sandbox](), outbound, "A value in the KV bucket " + schemas.SandboxBucket},
+		"sandbox.event.json": {reflect.TypeFor[envelope[schemas.SandboxEvent]](), outbound, "An event of a sandbox"},
+		"image.event.json":   {reflect.TypeFor[envelope[schemas.ImageEvent]](), outbound, "An event of an image"},
+	}
+	for _, v := range protocol.Verbs {
+		sources[requestFile(v)] = source{v.Request, inbound, fmt.Sprintf("The request of %s %s", v.Kind, v.Name)}
+		sources[replyFile(v)] = source{v.Reply, outbound, fmt.Sprintf("The reply to %s %s", v.Kind, v.Name)}
+	}
+	all := map[string]*schema{}
+	for name, from := range sources {
+		s, err := jsonschema.ForType(from.t, &jsonschema.ForOptions{TypeSchemas: leaves(from.d)})
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		adjust(s, from.d)
+		s.Schema, s.Title = "https://json-schema.org/draft/2020-12/schema", from.title
+		all[name] = s
+	}
+	describeEvent(all["sandbox.event.json"], schemas.KindSandbox, sandboxEvents)
+	describeEvent(all["image.event.json"], schemas.KindImage, imageEvents)
+	return all, nil
+}
+
+// leaves gives the types whose JSON does not follow from their Go shape.
+func leaves(d direction) map[reflect.Type]*schema {
+	types := map[reflect.Type]*schema{
+		reflect.TypeFor[time.Time]():            {Type: "string", Format: "date-time"},
+		reflect.TypeFor[[]byte]():               {Type: "string", ContentEncoding: "base64"},
+		reflect.TypeFor[json.RawMessage]():      {Type: "object"},
+		reflect.TypeFor[schemas.Size]():         {Type: "integer", Format: formatSize},
+		reflect.TypeFor[schemas.Duration]():     {Type: "string", Format: formatDuration},
+		reflect.TypeFor[schemas.Durability]():   known(schemas.DurabilityStep, schemas.DurabilityInterval),
+		reflect.TypeFor[schemas.ProcessState](): known(schemas.ProcessRunning, schemas.ProcessExited, schemas.ProcessInterrupted),
+		reflect.TypeFor[schemas.State](): known(schemas.StateNone, schemas.StateRunning, schemas.StatePaused,
+			schemas.StateStopped, schemas.StateDeleted),
+		reflect.TypeFor[schemas.Code](): known(schemas.CodeInvalid, schemas.CodeNotFound, schemas.CodeAlreadyExists,
+			schemas.CodeConflict, schemas.CodeTooLarge, schemas.CodeNoCapacity, schemas.CodeIncompatible, schemas.CodeCorrupt,
+			schemas.CodeStorageFull, schemas.CodeInterrupted, schemas.CodeUnavailable, schemas.CodeInternal),
+	}
+	if d == inbound {
+		either := []string{"string", "number"}
+		types[reflect.TypeFor[schemas.Size]()] = &schema{
+			Types: either, Format: formatSize, Minimum: new(0.0), Examples: []any{"512m", "2GiB", 1 << 30},
+		}
+		types[reflect.TypeFor[schemas.Duration]()] = &schema{
+			Types: either, Format: formatDuration, Minimum: new(0.0), Examples: []any{"90s", "1h30m", 30},
+		}
+	}
+	return types
+}
+
+// known lists today's values as examples. An enum would refuse tomorrow's.
+func known[T ~string](values ...T) *schema {
+	s := &schema{Type: "string"}
+	for _, v := range values {
+		s.Examples = append(s.Examples, string(v))
+	}
+	return s
+}
+
+// adjust drops null, which is never sent, and opens what the service writes to
+// new fields.
+func adjust(s *schema, d direction) {
+	if s == nil {
+		return
+	}
+	if slices.Contains(s.Types, "null") && len(s.Types) == 2 {
+		s.Type, s.Types = s.Types[1], nil
+	}
+	if d == outbound && s.Properties != nil {
+		s.AdditionalProperties = nil
+	}
+	adjust(s.Items, d)
+	for _, p := range s.Properties {
+		adjust(p, d)
+	}
+}
+
+func render(s *schema) ([]byte, error) {
+	data, err := json.MarshalIndent(s, "", "  ")
+	return append(data, '\n'), err
+}
