@@ -143,3 +143,16 @@ func TestBootFailureIsOnTheConsole(t *testing.T) {
 		require.ErrorContains(t, v.machine.Err(), want)
 	}
 }
+
+func TestBaseImageRunsItsTools(t *testing.T) {
+	v := boot(t, copyFile(t, assets(t, "base").Images["base"]))
+	for command, want := range map[string]string{
+		"bash --version":    "GNU bash",
+		"python3 --version": "Python 3",
+		"pip --version":     "(python 3",
+		"git --version":     "git version",
+		"curl --version":    "https",
+	} {
+		require.Contains(t, v.sh(command), want)
+	}
+}

@@ -51,9 +51,16 @@ func sparseFile(t testing.TB, size int64) string {
 	return path
 }
 
+func assets(t testing.TB, images ...string) guestos.Assets {
+	if testing.Short() {
+		t.Skip("boots a VM")
+	}
+	return guestostest.Assets(t, images...)
+}
+
 // tiny returns a disk with that image, grown to size unless size is zero.
 func tiny(t testing.TB, size int64) string {
-	disk := copyFile(t, guestostest.Assets(t).Images["tiny"])
+	disk := copyFile(t, assets(t).Images["tiny"])
 	if size > 0 {
 		require.NoError(t, os.Truncate(disk, size))
 	}
@@ -62,15 +69,12 @@ func tiny(t testing.TB, size int64) string {
 
 func bootConfig(t testing.TB, disks ...string) vmm.Config {
 	const memory = 128 << 20
-	assets := guestostest.Assets(t)
-	return vmm.Config{CPUs: 1, MemorySize: memory, Memory: sparseFile(t, memory), Disks: disks, Kernel: assets.Kernel, Initrd: assets.Initrd}
+	files := assets(t)
+	return vmm.Config{CPUs: 1, MemorySize: memory, Memory: sparseFile(t, memory), Disks: disks, Kernel: files.Kernel, Initrd: files.Initrd}
 }
 
 // start returns a running machine, with a client that has made no call.
 func start(t testing.TB, cfg vmm.Config) *vm {
-	if testing.Short() {
-		t.Skip("boots a VM")
-	}
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
 	cache, err := guestos.DefaultDir()
