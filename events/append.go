@@ -46,7 +46,9 @@ func (l *Log[S]) Append(ctx context.Context, v View[S], e Event) (View[S], error
 	if next.foldAt != 0 {
 		msg.Header.Set(headerFoldAt, strconv.FormatUint(next.foldAt, 10))
 	}
-	if next.position, err = l.publish(ctx, v.chain, msg); err != nil {
+	after := v.chain
+	after.headLost = after.headLost && e.Type == schemas.EventReset
+	if next.position, err = l.publish(ctx, after, msg); err != nil {
 		return v, fmt.Errorf("append %s: %w", e.Type, err)
 	}
 	if e.fold != nil {
@@ -58,8 +60,9 @@ func (l *Log[S]) Append(ctx context.Context, v View[S], e Event) (View[S], error
 // publish may send msg several times. The guard lets at most one copy in.
 func (l *Log[S]) publish(ctx context.Context, after chain, msg *nats.Msg) (uint64, error) {
 	doubt := false // whether an earlier copy may be stored
+	last := after.position
 	for pause := time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-		position, err := l.stream.Publish(ctx, msg, after.position)
+		position, err := l.stream.Publish(ctx, msg, last)
 		refusal, refused := errors.AsType[*streams.Conflict](err)
 		switch {
 		case err == nil:
@@ -76,6 +79,8 @@ func (l *Log[S]) publish(ctx context.Context, after chain, msg *nats.Msg) (uint6
 			return winner.Sequence, nil
 		case winner != nil:
 			return 0, ErrConflict
+		case refused && after.headLost && refusal.Last > last:
+			last = refusal.Last
 		case refused && refusal.Settled:
 			return 0, after.damage("the stream's last event is not event %d, yet none can be read after it", after.sequence)
 		case !refused && schemas.CodeOf(err) != schemas.CodeUnavailable:

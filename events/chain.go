@@ -27,6 +27,9 @@ type chain struct {
 	foldAt   uint64 // the position of the last fold
 	// unlinked is set after an unreadable event, whose hash proves nothing.
 	unlinked bool
+	// headLost is set if the stream counts a message after position that it
+	// cannot read. A reset has to follow that one.
+	headLost bool
 }
 
 func (c chain) damage(format string, args ...any) error {
@@ -70,7 +73,7 @@ func (c *chain) advance(m *streams.Message) (Event, error) {
 	case err != nil:
 		c.sequence, c.unlinked = due, true
 		return Event{}, c.damage("event %d (stream sequence %d) is unreadable: %v", due, m.Sequence, err)
-	case e.Type == schemas.EventReset && e.fold != nil:
+	case e.Type == schemas.EventReset && e.fold != nil && e.Sequence >= due:
 		return e, nil
 	case e.Sequence == due+1:
 		return e, c.damage("event %d is missing", due)

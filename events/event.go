@@ -61,6 +61,13 @@ type Event struct {
 func (e Event) JSON() []byte { return e.raw }
 
 func (e Event) encode() ([]byte, error) {
+	// What Decode would refuse must not be stored.
+	if err := schemas.CheckName("event type", e.Type); err != nil {
+		return nil, err
+	}
+	if a := e.Address; strings.ContainsAny(a.Namespace+a.Kind+a.Name, "./*> \t\r\n") {
+		return nil, schemas.Errorf(schemas.CodeInvalid, "%.200q is not namespace.kind.name", a)
+	}
 	ce := cloudevent.New()
 	ce.SetID(e.ID)
 	ce.SetSource(sourcePrefix + strings.ReplaceAll(e.Address.String(), ".", "/"))

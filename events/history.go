@@ -11,12 +11,12 @@ import (
 // whether more follow. It stops short of damage, which the next page reports,
 // and passes over damage that a later reset has named.
 func (l *Log[S]) Read(ctx context.Context, address schemas.Address, after uint64, limit int) (page []Event, more bool, err error) {
-	head, err := l.stream.Last(ctx, address.LogSubject())
+	head, err := l.head(ctx, address)
 	if err != nil {
 		return nil, false, err
 	}
 	start := chain{address: address}
-	anchor, err := l.find(ctx, start, head, after)
+	anchor, err := l.find(ctx, start, head.message, after)
 	if err != nil {
 		return nil, false, err
 	}
@@ -29,7 +29,7 @@ func (l *Log[S]) Read(ctx context.Context, address schemas.Address, after uint64
 		page, more = nil, false
 		c, sound := start, 0 // page[:sound] precedes any damage
 		var damage error
-		err := walk(ctx, read, c.position, head, func(m *streams.Message) error {
+		err := walk(ctx, read, c.position, head.message, func(m *streams.Message) error {
 			if more = len(page) >= limit; more && damage == nil {
 				return errEnough
 			}
@@ -49,6 +49,8 @@ func (l *Log[S]) Read(ctx context.Context, address schemas.Address, after uint64
 		})
 		if err == nil && damage != nil {
 			page, more, err = page[:sound], true, damage
+		} else if err == nil && !more {
+			err = head.check(c)
 		}
 		return err
 	})

@@ -11,36 +11,40 @@ import (
 // Load returns an aggregate's newest view, replayed from its last fold. With
 // no events it is that of [Log.Start]. Damage is CodeCorrupt.
 func (l *Log[S]) Load(ctx context.Context, address schemas.Address) (View[S], error) {
-	start := l.Start(address)
-	head, count, err := l.head(ctx, address)
-	if err != nil {
-		return start, err
-	}
-	v, err := l.loadThrough(ctx, start, head)
-	if err == nil {
-		err = v.chain.checkHead(count)
-	}
-	if err != nil {
-		return start, err
-	}
-	return v, nil
+	return l.catchUp(ctx, l.Start(address))
 }
 
 // Refresh is like Load, but reads only what follows v.
 func (l *Log[S]) Refresh(ctx context.Context, v View[S]) (View[S], error) {
-	if v.chain.position == 0 {
-		return l.Load(ctx, v.Address())
+	if v.chain.position != 0 {
+		m, err := l.stream.Last(ctx, v.Address().LogSubject())
+		if err != nil || (m != nil && m.Sequence == v.chain.position && hashOf(m.Data) == v.chain.hash) {
+			return v, err
+		}
 	}
-	head, err := l.stream.Last(ctx, v.Address().LogSubject())
-	switch {
+	return l.catchUp(ctx, v)
+}
+
+// catchUp returns the newest view, or v and an error.
+func (l *Log[S]) catchUp(ctx context.Context, v View[S]) (View[S], error) {
+	head, err := l.countedHead(ctx, v.Address())
+	switch m := head.message; {
 	case err != nil:
 		return v, err
-	case head == nil || head.Sequence < v.chain.position:
+	case v.chain.position == 0:
+	case m == nil || m.Sequence < v.chain.position:
 		return v, v.chain.damage("event %d was read before and is now missing", v.chain.sequence)
-	case head.Sequence == v.chain.position && hashOf(head.Data) != v.chain.hash:
+	case m.Sequence == v.chain.position && hashOf(m.Data) != v.chain.hash:
 		return v, v.chain.damage("event %d has changed since it was read", v.chain.sequence)
 	}
-	next, err := l.loadThrough(ctx, v, head)
+	next, err := l.loadThrough(ctx, v, head.message)
+	if err == nil && head.count > next.Sequence() {
+		// A copy of an old event can pass for the head, but not in a full replay.
+		next, err = l.replay(ctx, v, head.message)
+	}
+	if err == nil {
+		err = head.check(next.chain)
+	}
 	if err != nil {
 		return v, err
 	}
@@ -50,17 +54,20 @@ func (l *Log[S]) Refresh(ctx context.Context, v View[S]) (View[S], error) {
 // LoadAt returns the view as of the event with the given sequence.
 func (l *Log[S]) LoadAt(ctx context.Context, address schemas.Address, sequence uint64) (View[S], error) {
 	start := l.Start(address)
-	head, err := l.stream.Last(ctx, address.LogSubject())
+	head, err := l.head(ctx, address)
 	if err != nil {
 		return start, err
 	}
-	target, err := l.find(ctx, start.chain, head, sequence)
+	target, err := l.find(ctx, start.chain, head.message, sequence)
 	if err != nil {
 		return start, err
 	}
 	v, err := l.loadThrough(ctx, start, target)
 	if err == nil && v.Sequence() != sequence {
-		err = schemas.Errorf(schemas.CodeNotFound, "%s has no event %d", address, sequence)
+		// Either the log ends before it, or it is the place of some damage.
+		if _, _, err = l.Read(ctx, address, v.Sequence(), 1); err == nil {
+			err = schemas.Errorf(schemas.CodeNotFound, "%s has no event %d", address, sequence)
+		}
 	}
 	if err != nil {
 		return start, err
@@ -92,38 +99,22 @@ func (l *Log[S]) LoadPosition(ctx context.Context, address schemas.Address, posi
 // read. It describes the first damage, or returns "". The view of a damaged
 // log is good for one thing: to append a reset event to.
 func (l *Log[S]) Salvage(ctx context.Context, address schemas.Address) (v View[S], damage string, err error) {
-	head, count, err := l.head(ctx, address)
+	head, err := l.countedHead(ctx, address)
 	if err != nil {
 		return v, "", err
 	}
-	v, err = l.replay(ctx, l.Start(address), head)
+	v, err = l.replay(ctx, l.Start(address), head.message)
 	if err == nil {
-		err = v.chain.checkHead(count)
+		err = head.check(v.chain)
 	}
 	if schemas.CodeOf(err) != schemas.CodeCorrupt {
 		return v, "", err
 	}
-	v.chain.sequence = max(v.chain.sequence, count)
+	if head.lost {
+		v.chain.sequence, v.chain.headLost = v.chain.sequence+1, true
+	}
+	v.chain.sequence = max(v.chain.sequence, head.count)
 	return v, err.Error(), nil
-}
-
-// head returns the newest readable message, and how many the stream counted
-// just before.
-func (l *Log[S]) head(ctx context.Context, address schemas.Address) (*streams.Message, uint64, error) {
-	counts, err := l.stream.Counts(ctx, address.LogSubject())
-	if err != nil {
-		return nil, 0, err
-	}
-	head, err := l.stream.Last(ctx, address.LogSubject())
-	return head, counts[address.LogSubject()], err
-}
-
-// checkHead notices a newest event that the stream counts but cannot read.
-func (c chain) checkHead(count uint64) error {
-	if count > c.sequence {
-		return c.damage("event %d is missing", c.sequence+1)
-	}
-	return nil
 }
 
 // loadThrough brings v up to head, skipping ahead to a fold where it can.
@@ -149,12 +140,12 @@ func (l *Log[S]) loadThrough(ctx context.Context, v View[S], head *streams.Messa
 	return l.replay(ctx, v, head)
 }
 
-func (l *Log[S]) atFold(c chain, m *streams.Message) (View[S], bool) {
+func (l *Log[S]) atFold(from chain, m *streams.Message) (View[S], bool) {
 	if m == nil {
 		return View[S]{}, false
 	}
-	c, e, err := c.at(m)
-	if err != nil || e.fold == nil {
+	c, e, err := from.at(m)
+	if err != nil || e.fold == nil || e.Sequence <= from.sequence {
 		return View[S]{}, false
 	}
 	state, err := unfold[S](e.fold)

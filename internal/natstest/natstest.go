@@ -4,8 +4,10 @@ package natstest
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -123,4 +125,26 @@ func (c *Cluster) Connect() jetstream.JetStream {
 	js, err := jetstream.New(nc)
 	require.NoError(c.t, err)
 	return js
+}
+
+// AwaitReplicas waits until every server has stored as much of a stream as any
+// other. An acknowledgement promises that of a majority only.
+func (c *Cluster) AwaitReplicas(stream string) {
+	require.Eventually(c.t, func() bool {
+		ends := map[uint64]int{}
+		for _, s := range c.servers {
+			info, err := s.Jsz(&server.JSzOptions{Accounts: true, Streams: true})
+			if err != nil {
+				return false
+			}
+			for _, account := range info.AccountDetails {
+				for _, detail := range account.Streams {
+					if detail.Name == stream {
+						ends[detail.State.LastSeq]++
+					}
+				}
+			}
+		}
+		return slices.Contains(slices.Collect(maps.Values(ends)), c.Replicas)
+	}, patience, 5*time.Millisecond, "the replicas of %s did not converge", stream)
 }

@@ -29,6 +29,9 @@ type Conflict struct {
 	// Settled means that the subject's last message is another than expected.
 	// Otherwise a rival is still being replicated, and may yet fail.
 	Settled bool
+	// Last is that message's sequence, or zero. Nothing else tells it if the
+	// message cannot be read.
+	Last uint64
 }
 
 func (*Conflict) Error() string { return "the subject has another last message" }
@@ -49,7 +52,8 @@ type Leader struct {
 	Stream string
 }
 
-// Last returns the newest message on subject, or nil.
+// Last returns the newest message on subject, or nil. It is also nil if that
+// message is damaged on disk, even when older ones are whole.
 func (l Leader) Last(ctx context.Context, subject string) (*Message, error) {
 	return l.get(ctx, map[string]any{"last_by_subj": subject})
 }
@@ -78,6 +82,16 @@ func (l Leader) get(ctx context.Context, query map[string]any) (*Message, error)
 	// Unreadable headers are left out, for the caller to treat as damage.
 	m.Header, _ = nats.DecodeHeadersMsg(reply.Message.Header)
 	return m, nil
+}
+
+// Count returns the number of messages on one subject, readable or not, and
+// the stream's last sequence at that moment.
+func (l Leader) Count(ctx context.Context, subject string) (count, end uint64, err error) {
+	info, err := l.info(ctx, map[string]any{"subjects_filter": subject})
+	if err != nil {
+		return 0, 0, err
+	}
+	return info.State.Subjects[subject], info.State.LastSeq, nil
 }
 
 // Counts returns the number of messages on each subject that matches filter.
@@ -128,7 +142,11 @@ func (l Leader) publish(ctx context.Context, msg *nats.Msg, guard jetstream.Publ
 	defer cancel()
 	ack, err := l.JS.PublishMsg(ctx, msg, guard, jetstream.WithRetryAttempts(0))
 	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, errCodeWrongLastInFlight) {
-		return 0, &Conflict{Settled: !hasCode(err, errCodeWrongLastInFlight)}
+		conflict := &Conflict{Settled: !hasCode(err, errCodeWrongLastInFlight)}
+		if e, ok := errors.AsType[*jetstream.APIError](err); ok {
+			_, _ = fmt.Sscanf(e.Description, "wrong last sequence: %d", &conflict.Last)
+		}
+		return 0, conflict
 	} else if err != nil {
 		return 0, l.classify(err)
 	}
