@@ -86,6 +86,9 @@ func Acquire(ctx context.Context, js jetstream.JetStream, host schemas.Host, per
 // Context ends with the lease.
 func (l *Lease) Context() context.Context { return l.ctx }
 
+// Period is how long the lease may go unrenewed.
+func (l *Lease) Period() time.Duration { return l.period }
+
 // Host describes this incarnation.
 func (l *Lease) Host() schemas.Host {
 	l.mu.Lock()

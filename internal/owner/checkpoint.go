@@ -124,6 +124,8 @@ func (a *actor) abandon(r *Run, u *upload, err error) {
 	if err = r.translate(err); !errors.Is(err, ErrMoved) {
 		a.logger.Warn("checkpoint failed", "error", err)
 		err = fmt.Errorf("it was done but is not saved yet: %w", err)
+		// With nothing to append, only this would show that the claim is gone.
+		_ = a.refresh()
 	}
 	fail(u.steps, err)
 }

@@ -1,0 +1,190 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandstate/sandstate/internal/guestproto"
+	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/protocol"
+	"github.com/sandstate/sandstate/internal/record"
+	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+const (
+	// stdinOffer is how long a piece of input waits for its process to read.
+	stdinOffer = 2 * time.Second
+	// maxArgv bounds the JSON of one process's arguments in a list.
+	maxArgv = 1 << 10
+)
+
+func noProcess(id string) error {
+	return schemas.Errorf(schemas.CodeNotFound, "there is no process %q: `ps` lists those that run and the last %d that ended", id, sandbox.Window)
+}
+
+// process finds a process. One that a deletion interrupted is still found, so
+// that whoever follows it learns of that.
+func (a *attempt) process(id string) (*sandbox.Process, error) {
+	p := a.State.Process(id)
+	if err := a.State.CheckExists(a.address.Name); err != nil && (p == nil || p.State != schemas.ProcessInterrupted) {
+		return nil, err
+	}
+	if p == nil {
+		return nil, noProcess(id)
+	}
+	return p, nil
+}
+
+func (a *attempt) ps(ctx context.Context) (any, error) {
+	s := a.State
+	if err := s.CheckExists(a.address.Name); err != nil {
+		return nil, err
+	}
+	listed := slices.Clone(s.Running)
+	if a.request.(*schemas.PSRequest).All {
+		listed = slices.DeleteFunc(append(listed, s.Ended...), func(p *sandbox.Process) bool { return p.UID != s.UID })
+	}
+	// An id is a letter and the sequence of the start.
+	slices.SortFunc(listed, func(p, q *sandbox.Process) int {
+		return cmp.Or(cmp.Compare(len(p.ID), len(q.ID)), cmp.Compare(p.ID, q.ID))
+	})
+	list := schemas.ProcessList{Processes: make([]schemas.Process, len(listed))}
+	var g errgroup.Group
+	g.SetLimit(8)
+	for i, p := range listed {
+		list.Processes[i] = p.Process
+		if p.Key.Record == "" {
+			continue
+		}
+		g.Go(func() error {
+			request, err := record.GetRequest(ctx, a.Store, p.Key.Record)
+			if request.Exec != nil {
+				list.Processes[i].Argv = cutArgv(request.Exec.Argv)
+			}
+			if schemas.CodeOf(err) == schemas.CodeCorrupt {
+				return nil // the id is still needed, to kill it
+			}
+			return err
+		})
+	}
+	return list, g.Wait()
+}
+
+func cutArgv(argv []string) (cut []string) {
+	room := maxArgv
+	for _, arg := range argv {
+		room -= len(`"",`)
+		for i, r := range arg {
+			quoted, _ := protocol.Marshal(string(r)) // a string always encodes
+			if room -= len(quoted) - len(`""`); room < 0 {
+				return append(cut, arg[:i]+"…")
+			}
+		}
+		if room < 0 {
+			return append(cut, "…")
+		}
+		cut = append(cut, arg)
+	}
+	return cut
+}
+
+func (a *attempt) planWait(ctx context.Context) (any, error) {
+	req := a.request.(*schemas.WaitRequest)
+	p, err := a.process(req.ID)
+	if err != nil {
+		return nil, err
+	}
+	if p.State != schemas.ProcessRunning {
+		return p.Process, a.damaged(p)
+	}
+	return a.needGuestUntil(ctx, req.Passive, cmp.Or(a.waitDeadline(), time.Now().Add(pausedPatience)), p.Process)
+}
+
+// waitDeadline is zero for a wait with no limit.
+func (a *attempt) waitDeadline() time.Time {
+	if wait := a.request.(*schemas.WaitRequest).Wait; wait > 0 {
+		return a.received.Add(time.Duration(wait))
+	}
+	return time.Time{}
+}
+
+func (a *attempt) wait(ctx context.Context) (any, error) {
+	r, err := a.run(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return awaitUntil(ctx, r, a.request.(*schemas.WaitRequest).ID, a.waitDeadline())
+}
+
+func (a *attempt) planKill(ctx context.Context) (any, error) {
+	p, err := a.process(a.request.(*schemas.KillRequest).ID)
+	if err != nil {
+		return nil, err
+	}
+	if p.State != schemas.ProcessRunning {
+		return p.Process, nil
+	}
+	return a.needGuest(ctx)
+}
+
+func (a *attempt) kill(ctx context.Context) (any, error) {
+	req := a.request.(*schemas.KillRequest)
+	signal, err := strconv.Atoi(req.Signal)
+	if err != nil {
+		return nil, err
+	}
+	r, err := a.runOnce(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.Signal(ctx, a.cause(), req.ID, signal); err != nil {
+		return nil, err
+	}
+	if p := r.State().Process(req.ID); p != nil {
+		return p.Process, nil
+	}
+	return nil, owner.ErrMoved
+}
+
+// runOnce is run for a command that acts in the guest before it is logged. A
+// copy of it may have finished since this attempt read the log.
+func (a *attempt) runOnce(ctx context.Context) (*owner.Run, error) {
+	r, err := a.run(ctx)
+	if err != nil || a.key == "" {
+		return r, err
+	}
+	if _, used := r.State().Key(a.keyHash()); used {
+		return nil, owner.ErrMoved
+	}
+	return r, nil
+}
+
+func (a *attempt) planStdin(ctx context.Context) (any, error) {
+	req := a.request.(*schemas.StdinRequest)
+	p, err := a.process(req.ID)
+	switch {
+	case err != nil:
+		return nil, err
+	case p.State == schemas.ProcessInterrupted:
+		return nil, a.interrupted(p)
+	case p.State == schemas.ProcessExited:
+		return schemas.StdinReply{Accepted: true}, nil
+	}
+	return a.needGuestUntil(ctx, req.Passive, a.received.Add(stdinOffer), schemas.StdinReply{})
+}
+
+func (a *attempt) stdin(ctx context.Context) (any, error) {
+	req := a.request.(*schemas.StdinRequest)
+	r, err := a.run(ctx)
+	if err != nil {
+		return nil, err
+	}
+	accepted, err := r.Stdin(ctx, guestproto.StdinRequest{ID: req.ID, Offset: req.Offset, Data: req.DataBase64, EOF: req.EOF}, stdinOffer)
+	return schemas.StdinReply{Accepted: accepted}, err
+}

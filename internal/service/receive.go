@@ -1,0 +1,122 @@
+package service
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"strings"
+	"unicode"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/protocol"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+var errFenced = schemas.Errorf(schemas.CodeUnavailable, "the host that took the command cannot renew its lease: send it again")
+
+// receive starts on a message, and returns without waiting for anything.
+func (n *Node) receive(m *nats.Msg, prefix string) {
+	// The reply would be published with the service's rights.
+	if strings.HasPrefix(m.Reply, "sandstate.") || strings.HasPrefix(m.Reply, "$") {
+		n.Logger.Warn("ignored a command with a reserved reply subject", "subject", m.Subject, "reply", m.Reply)
+		return
+	}
+	c, err := parse(m, prefix)
+	// After a stall, commands are stale: their callers have gone elsewhere.
+	if err == nil && !n.Lease.Valid() {
+		err = errFenced
+	}
+	var leave func()
+	if err == nil {
+		leave, err = n.inFlight.enter(m, c)
+	}
+	switch {
+	case errors.Is(err, errRepeat):
+	case err != nil:
+		n.respond(m.Reply, c, nil, err)
+	default:
+		go func() {
+			defer leave()
+			reply, err := n.serve(c)
+			if m.Reply != "" || !n.leftEvent(c) {
+				n.respond(m.Reply, c, reply, err)
+			}
+		}()
+	}
+}
+
+// serve keeps a bug in one command from taking every VM down with the agent.
+func (n *Node) serve(c *command) (reply any, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the host failed on this command: %v", p)
+			n.Logger.Error("panic", "stack", string(debug.Stack()))
+		}
+		if schemas.CodeOf(err) == schemas.CodeInternal && !errors.Is(err, owner.ErrMoved) {
+			n.Logger.Error("command failed", "sandbox", c.address.Key(), "verb", c.verb, "error", err)
+		}
+	}()
+	if reply, err = n.dispatch(n.ctx, c); err != nil && n.ctx.Err() != nil {
+		err = errGoing
+	}
+	return reply, err
+}
+
+// leftEvent reports whether the log has an event that settles c.
+func (n *Node) leftEvent(c *command) bool {
+	if c.key == "" || c.replayed {
+		return false
+	}
+	v, err := n.views.fresh(n.ctx, c.address)
+	_, used := v.State.Key(c.keyHash())
+	return err == nil && used
+}
+
+func (n *Node) respond(subject string, c *command, reply any, err error) {
+	if subject == "" {
+		n.notify(c, err)
+		return
+	}
+	msg := nats.NewMsg(subject)
+	msg.Header.Set(schemas.HeaderRequestID, c.requestID)
+	if err == nil {
+		if msg.Data, err = protocol.Marshal(reply); err == nil {
+			err = n.conn.PublishMsg(msg)
+			if !errors.Is(err, nats.ErrMaxPayload) {
+				return // a caller who hears nothing asks again
+			}
+			err = schemas.Errorf(schemas.CodeTooLarge, "the reply exceeds the NATS server's max_payload, which sandstate needs to be at least 1MB")
+		}
+	}
+	wire := protocol.WireError(err)
+	// A peer tries elsewhere rather than pass this host's troubles on.
+	if c.forwarded && (errors.Is(err, owner.ErrMoved) || errors.Is(err, errGoing) || errors.Is(err, errFenced)) {
+		wire.Code = codeMoved
+	}
+	msg.Header.Set(micro.ErrorHeader, oneLine(wire.Message))
+	msg.Header.Set(micro.ErrorCodeHeader, string(wire.Code))
+	if msg.Data, err = protocol.Marshal(schemas.ErrorReply{Error: wire}); err == nil {
+		_ = n.conn.PublishMsg(msg)
+	}
+}
+
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
+}
+
+// notify reports a published command that left no event.
+func (n *Node) notify(c *command, err error) {
+	if c.address.Name == "" || strings.ContainsAny(c.address.String(), "*>") {
+		return
+	}
+	noticeType, notice := schemas.NoticeUnchanged, schemas.Notice{Verb: c.verb, RequestID: c.requestID}
+	if err != nil {
+		noticeType, notice.Error = schemas.NoticeRejected, protocol.WireError(err)
+	}
+	if data, err := protocol.Marshal(notice); err == nil {
+		_ = n.conn.Publish(c.address.NoticeSubject(noticeType), data) // notices are at most once
+	}
+}

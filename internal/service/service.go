@@ -1,0 +1,119 @@
+// Package service answers commands, as one host incarnation among its peers.
+//
+// Any host takes any command. It reads the sandbox's log, answers from that if
+// it can, and otherwise hands the command to the host that owns the sandbox or
+// is best placed to. When the sandbox moves meanwhile, it starts over.
+package service
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/lease"
+	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/objectstore"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// protocolVersion is what `nats micro ls` shows.
+const protocolVersion = "1.0.0"
+
+var errGoing = schemas.Errorf(schemas.CodeUnavailable,
+	"the host that took the command is going away: send it again with the same Idempotency-Key")
+
+// Config is what a [Node] works with.
+type Config struct {
+	JS     jetstream.JetStream
+	Log    *events.Log[sandbox.State]
+	Store  *objectstore.Store
+	Lease  *lease.Lease
+	Owner  *owner.Host
+	Logger *slog.Logger
+}
+
+// Node serves commands for as long as its lease lasts.
+type Node struct {
+	Config
+	conn *nats.Conn
+	self schemas.Host
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	public  micro.Service
+	private *nats.Subscription
+
+	views    *views
+	inFlight *inFlight
+	// flights joins the copies of one keyed command.
+	flights singleflight.Group
+	// outputs bounds the memory that reading stored output takes.
+	outputs  *semaphore.Weighted
+	sweeping sync.WaitGroup
+}
+
+// Start serves commands, and recovers the sandboxes of dead hosts.
+func Start(cfg Config) (_ *Node, err error) {
+	n := &Node{
+		Config: cfg, conn: cfg.JS.Conn(), self: cfg.Lease.Host(),
+		views: newViews(cfg.Log, cfg.JS.Conn()), inFlight: newInFlight(), outputs: semaphore.NewWeighted(4),
+	}
+	n.ctx, n.cancel = context.WithCancel(cfg.Lease.Context())
+	defer func() {
+		if err != nil {
+			n.Close()
+		}
+	}()
+	prefix := hostPrefix(n.self.Incarnation)
+	if n.private, err = n.conn.Subscribe(prefix+">", func(m *nats.Msg) { n.receive(m, prefix) }); err != nil {
+		return nil, err
+	}
+	n.public, err = micro.AddService(n.conn, micro.Config{
+		Name: schemas.Service, Version: protocolVersion, Description: "State service for AI agents' sandboxes",
+		Metadata: map[string]string{"host": n.self.Name, "incarnation": n.self.Incarnation},
+	})
+	if err != nil {
+		return nil, err
+	}
+	// The library runs one handler at a time and its Respond may not outlive
+	// the handler, so commands leave it as plain messages.
+	err = n.public.AddEndpoint("commands", micro.HandlerFunc(func(r micro.Request) {
+		n.receive(&nats.Msg{Subject: r.Subject(), Reply: r.Reply(), Header: nats.Header(r.Headers()), Data: r.Data()}, commandPrefix)
+	}), micro.WithEndpointSubject(commandPrefix+">"), micro.WithEndpointQueueGroup(schemas.Service))
+	if err != nil {
+		return nil, err
+	}
+	n.sweeping.Go(n.sweep)
+	return n, n.conn.Flush()
+}
+
+// Drain leaves new commands to the other hosts. Those for the sandboxes that
+// run here still arrive through them.
+func (n *Node) Drain() {
+	if n.public == nil {
+		return
+	}
+	if err := n.public.Stop(); err != nil && !errors.Is(err, nats.ErrConnectionClosed) {
+		n.Logger.Warn("could not leave the queue group", "error", err)
+	}
+}
+
+// Close answers every command in flight as unavailable.
+func (n *Node) Close() {
+	n.Drain()
+	if n.private != nil {
+		_ = n.private.Unsubscribe() // fails only if the connection is closed
+	}
+	n.cancel()
+	n.inFlight.close()
+	n.sweeping.Wait()
+}
