@@ -1,0 +1,207 @@
+package test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandstate/sandstate/client"
+	"github.com/sandstate/sandstate/internal/streams"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+const lease = 4 * time.Second
+
+// world is one installation: NATS servers that sync every write, and the hosts
+// that a test adds.
+type world struct {
+	t       testing.TB
+	ctx     context.Context
+	url     string
+	configs []string
+	stores  []string
+	monitor int // the first server's port
+	servers []*daemon
+	conn    *nats.Conn
+	js      jetstream.JetStream
+	client  *client.Client
+}
+
+// eachSize runs a test on one server and on three.
+func eachSize(t *testing.T, test func(*testing.T, *world)) {
+	for _, replicas := range []int{1, 3} {
+		t.Run(fmt.Sprintf("R%d", replicas), func(t *testing.T) { test(t, newWorld(t, replicas)) })
+	}
+}
+
+// template is a server's store just after init, which saves uploading the
+// images for every test.
+var template struct {
+	sync.Mutex
+	made bool
+}
+
+func newWorld(t testing.TB, replicas int) *world {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
+	t.Cleanup(cancel)
+	w := &world{t: t, ctx: ctx}
+	w.configure(replicas)
+	if replicas == 1 {
+		w.copyTemplate()
+	}
+	w.startNATS()
+	if replicas > 1 {
+		w.must("init", "--replicas", fmt.Sprint(replicas))
+	}
+	var err error
+	w.conn, err = nats.Connect(w.url, nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond))
+	require.NoError(t, err)
+	t.Cleanup(w.conn.Close)
+	w.js, err = jetstream.New(w.conn)
+	require.NoError(t, err)
+	w.client, err = client.New(w.conn, client.WithActor("tester"))
+	require.NoError(t, err)
+	return w
+}
+
+func (w *world) copyTemplate() {
+	template.Lock()
+	defer template.Unlock()
+	dir := filepath.Join(scratch, "template")
+	from, to := dir, w.stores[0]
+	if !template.made {
+		w.startNATS()
+		w.must("init")
+		w.killNATS()
+		from, to = to, dir
+	}
+	require.NoError(w.t, os.CopyFS(to, os.DirFS(from)))
+	template.made = true
+}
+
+var lastPort atomic.Int32
+
+// freePort keeps below the kernel's own range, so that no connection takes the
+// port while its server is down.
+func freePort(t testing.TB) int {
+	for range 1000 {
+		port := 20000 + (os.Getpid()*131+int(lastPort.Add(1)))%10000
+		if l, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
+			require.NoError(t, l.Close())
+			return port
+		}
+	}
+	t.Fatal("no free port")
+	return 0
+}
+
+func (w *world) configure(replicas int) {
+	var routes, urls []string
+	for range replicas {
+		routes = append(routes, fmt.Sprintf("127.0.0.1:%d", freePort(w.t)))
+	}
+	for i, route := range routes {
+		dir, port, monitor := w.t.TempDir(), freePort(w.t), freePort(w.t)
+		store, path := filepath.Join(dir, "store"), filepath.Join(dir, "nats.conf")
+		config := fmt.Sprintf("server_name: n%d\nlisten: 127.0.0.1:%d\nhttp: 127.0.0.1:%d\njetstream { store_dir: %q, sync_interval: always }\n",
+			i, port, monitor, store)
+		if replicas > 1 {
+			config += fmt.Sprintf("cluster { name: test, listen: %s, routes: [nats://%s] }\n", route, strings.Join(routes, ", nats://"))
+		}
+		require.NoError(w.t, os.WriteFile(path, []byte(config), 0o600))
+		if i == 0 {
+			w.monitor = monitor
+		}
+		w.configs, w.stores, urls = append(w.configs, path), append(w.stores, store), append(urls, fmt.Sprintf("nats://127.0.0.1:%d", port))
+	}
+	w.url = strings.Join(urls, ",")
+}
+
+func (w *world) startNATS() {
+	for i, config := range w.configs {
+		w.servers = append(w.servers, spawn(w.t, fmt.Sprintf("nats-server %d", i), "Server is ready", nil, natsServer, "-c", config))
+	}
+	if len(w.servers) > 1 {
+		await(w.t, "the cluster to have a leader", func() bool {
+			return strings.Contains(w.servers[0].output(), "metadata leader")
+		})
+	}
+	if w.conn != nil {
+		await(w.t, "the log to answer", func() bool {
+			_, err := streams.Leader{JS: w.js, Stream: schemas.LogStream}.Info(w.ctx)
+			return err == nil
+		})
+	}
+}
+
+func (w *world) killNATS() {
+	for _, s := range w.servers {
+		s.kill()
+	}
+	w.servers = nil
+}
+
+// try runs the CLI, and returns its stdout and stderr together.
+func (w *world) try(args ...string) (string, error) {
+	cmd := exec.CommandContext(w.ctx, cli, args...)
+	cmd.Dir, cmd.Env = "/", append(os.Environ(), "NATS_URL="+w.url, "SANDSTATE_NAMESPACE=")
+	out, err := cmd.CombinedOutput()
+	return string(out), err
+}
+
+func (w *world) must(args ...string) string {
+	w.t.Helper()
+	out, err := w.try(args...)
+	require.NoError(w.t, err, "sandstate %v: %s", args, out)
+	return out
+}
+
+func (w *world) projector() *daemon {
+	return spawn(w.t, "the projector", "ready\n", nil, agent, "projector", "--server", w.url)
+}
+
+// host is a host agent. Unless told otherwise it takes no periodic checkpoint
+// within a test, so that each snapshot is one that the test caused.
+type host struct {
+	*daemon
+	name, dir, failpoints string
+}
+
+func (w *world) host(name string, flags ...string) *host {
+	return w.hostIn(filepath.Join(w.t.TempDir(), name), name, flags...)
+}
+
+func (w *world) hostIn(dir, name string, flags ...string) *host {
+	w.t.Helper()
+	h := &host{name: name, dir: dir, failpoints: w.t.TempDir()}
+	argv := []string{agent, "host", "--server", w.url, "--name", name, "--dir", dir, "--lease", lease.String(), "--checkpoint-interval", "1h"}
+	h.daemon = spawn(w.t, "host "+name, "ready\n", []string{"SANDSTATE_FAILPOINTS=" + h.failpoints}, append(argv, flags...)...)
+	return h
+}
+
+// destroy kills the agent and deletes its folder.
+func (h *host) destroy() {
+	vmms := h.vmms()
+	h.kill()
+	for _, pid := range vmms {
+		await(h.t, "the VMM to die with its agent", inState(pid, "Z"))
+	}
+	require.NoError(h.t, os.RemoveAll(h.dir))
+}
+
+// dieAt has the agent kill itself when it next reaches a failpoint.
+func (h *host) dieAt(point string) {
+	require.NoError(h.t, os.WriteFile(filepath.Join(h.failpoints, point), nil, 0o600))
+}
