@@ -121,12 +121,12 @@ func (b *box) briefly() context.Context {
 	return ctx
 }
 
-func requireCode(t *testing.T, code schemas.Code, err error) *schemas.Error {
+func requireCode(t *testing.T, code schemas.Code, err error) schemas.Error {
 	t.Helper()
 	var e *schemas.Error
 	require.ErrorAs(t, err, &e)
 	require.Equal(t, code, e.Code, e.Message)
-	return e
+	return *e
 }
 
 func noise(n int) []byte {

@@ -37,7 +37,7 @@ func (a *archive) add(name string, mode int, device uint64, data []byte) {
 		a.inodes, mode, uid, gid, links, mtime, len(data), fsMajor, fsMinor,
 		int(unix.Major(device)), int(unix.Minor(device)), len(name) + 1, checksum,
 	} {
-		fmt.Fprintf(a, "%08X", field)
+		fmt.Fprintf(&a.Buffer, "%08X", field)
 	}
 	for _, part := range [][]byte{[]byte(name + "\x00"), data} {
 		a.Write(part)
