@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -27,6 +28,8 @@ var ErrConflict = errors.New("the log has moved on")
 func (l *Log[S]) Append(ctx context.Context, v View[S], e Event) (View[S], error) {
 	e.Address, e.Sequence, e.prevHash = v.chain.address, v.chain.sequence+1, v.chain.hash
 	e.ID, e.Time, e.fold = uuid.NewString(), time.Now().UTC(), nil
+	// apply must see the same text now as on every replay.
+	e.RequestID, e.Actor = strings.ToValidUTF8(e.RequestID, "\uFFFD"), strings.ToValidUTF8(e.Actor, "\uFFFD")
 	state, err := l.apply(v.State, e)
 	if err != nil {
 		return v, fmt.Errorf("apply %s: %w", e.Type, err)

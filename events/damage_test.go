@@ -228,3 +228,25 @@ func TestACopyOfAnOldFoldDoesNotRollTheStateBack(t *testing.T) {
 		require.Equal(t, late.State, v.State)
 	})
 }
+
+func TestABitFlippedOnOneReplicaMattersOnlyIfThatOneLeads(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, natstest.Start(t, 3))
+	views := w.grow(t, 4, "n0", "n1", "n2") // as the servers are named
+	w.restart(t, func() {
+		for i := range w.Replicas {
+			logtest.FlipBit(t, w.StoreDir(i), address(fmt.Sprint("n", i)), 2)
+		}
+	})
+	damaged := 0
+	for name, want := range views {
+		// A read that falls to a replica with a whole copy succeeds all the same.
+		if v, err := w.log.Load(t.Context(), address(name)); err == nil {
+			require.Equal(t, want, v)
+		} else {
+			requireCode(t, schemas.CodeCorrupt, "event 2 is missing", err)
+			damaged++
+		}
+	}
+	require.LessOrEqual(t, damaged, 1)
+}

@@ -2,7 +2,9 @@ package events_test
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -15,6 +17,11 @@ import (
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // a default: these tests mostly wait for elections
+	os.Exit(m.Run())
+}
 
 // patience only bounds how long a failing test takes.
 const patience = time.Minute

@@ -69,7 +69,7 @@ type SandboxEvent struct {
 	LostHost    string      `json:"lost_host,omitempty" jsonschema:"where it ran when it failed"`
 	LastAlive   time.Time   `json:"last_alive,omitzero" jsonschema:"when that host or VM was last known to be alive"`
 	Lost        []Operation `json:"lost,omitzero" jsonschema:"the operations that the snapshot does not hold"`
-	LostMore    int         `json:"lost_more,omitempty" jsonschema:"how many more there are; all follow the snapshot's through"`
+	LostMore    int         `json:"lost_more,omitempty" jsonschema:"at most how many older ones the list has no room for"`
 	Interrupted []string    `json:"interrupted,omitempty" jsonschema:"the processes that this event ends"`
 	Retried     []string    `json:"retried,omitempty" jsonschema:"the lost processes that will be started again"`
 

@@ -98,6 +98,10 @@ func (c *Cluster) Restart() {
 	js := c.Connect()
 	defer js.Conn().Close()
 	require.Eventually(c.t, func() bool {
+		// A request that comes before the election is never answered.
+		if !slices.ContainsFunc(c.servers, (*server.Server).JetStreamIsLeader) {
+			return false
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 		defer cancel()
 		_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "PROBE", Replicas: c.Replicas})

@@ -82,10 +82,7 @@ func (s State) applySnapshot(snapshot schemas.Snapshot) State {
 	if snapshot.Manifest != s.Snapshot.Manifest {
 		s.Recoveries = 0
 		if !snapshot.Unsynced {
-			// The uncounted ones are older than any that is listed.
-			if len(s.Unsaved) == 0 || s.Unsaved[0].Sequence <= snapshot.Through+1 {
-				s.UnsavedMore = 0
-			}
+			s.UnsavedMore = s.unlistedAfter(snapshot.Through)
 			s.Unsaved = without(s.Unsaved, func(op schemas.Operation) bool { return op.Sequence <= snapshot.Through })
 		}
 	}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 
@@ -42,8 +43,12 @@ func (c Change) Event(cause Cause) (events.Event, error) {
 		refs = append(refs, d.Process.Output)
 	}
 	refs = slices.Compact(without(refs, func(id string) bool { return id == "" }))
-	data, err := json.Marshal(d)
-	return events.Event{Type: c.Type, Data: data, RequestID: cause.RequestID, Actor: cause.Actor, Refs: refs}, err
+	// HTML escapes could inflate users' text sixfold, beyond what NATS accepts.
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(d)
+	return events.Event{Type: c.Type, Data: bytes.TrimSpace(buf.Bytes()), RequestID: cause.RequestID, Actor: cause.Actor, Refs: refs}, err
 }
 
 // change starts an event that leaves the state as it is.
@@ -78,7 +83,18 @@ func (s State) fallBack(c *Change, memory bool) {
 	c.Data.Lost = without(s.Unsaved, func(op schemas.Operation) bool {
 		return snapshot.Memory && op.Sequence <= snapshot.Through
 	})
-	if len(c.Data.Lost) == len(s.Unsaved) {
-		c.Data.LostMore = s.UnsavedMore
+	c.Data.LostMore = s.UnsavedMore
+	if snapshot.Memory {
+		c.Data.LostMore = s.unlistedAfter(snapshot.Through)
 	}
+}
+
+// unlistedAfter bounds how many of the operations that Unsaved has no room for
+// follow the given sequence. They are all older than those that it lists.
+func (s State) unlistedAfter(sequence uint64) int {
+	if len(s.Unsaved) == 0 {
+		return 0
+	}
+	end := s.Unsaved[0].Sequence
+	return int(min(uint64(s.UnsavedMore), end-min(end, sequence+1)))
 }
