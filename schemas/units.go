@@ -138,7 +138,7 @@ func unmarshalUnit[T any](data []byte, into *T, parse func(string) (T, error)) (
 			return err
 		}
 	} else if f, err := strconv.ParseFloat(text, 64); err == nil && strings.ContainsAny(text, "eE") {
-		text = strconv.FormatFloat(f, 'f', -1, 64)
+		text = strconv.FormatFloat(f, 'f', 15, 64)
 	}
 	*into, err = parse(text)
 	return err

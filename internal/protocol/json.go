@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -54,7 +55,7 @@ func Decode(body []byte, v any) error {
 	if _, err := dec.Token(); !errors.Is(err, io.EOF) {
 		return schemas.Errorf(schemas.CodeInvalid, "malformed JSON: more follows the object")
 	}
-	return nil
+	return checkStrict(body, v)
 }
 
 // stripByteOrderMark also converts UTF-16, which is what PowerShell saves.
@@ -65,7 +66,9 @@ func stripByteOrderMark(body []byte) []byte {
 			for i := range units {
 				units[i] = order.Uint16(body[2+2*i:])
 			}
-			return []byte(string(utf16.Decode(units)))
+			if runes := utf16.Decode(units); slices.Equal(utf16.Encode(runes), units) {
+				return []byte(string(runes))
+			}
 		}
 	}
 	return bytes.TrimPrefix(body, []byte("\xef\xbb\xbf"))
@@ -121,6 +124,9 @@ func describe(t reflect.Type) string {
 	case reflect.Bool:
 		return "true or false"
 	case reflect.Slice:
+		if t.Elem().Kind() == reflect.Uint8 {
+			return "a string in base64"
+		}
 		return "an array"
 	case reflect.Map, reflect.Struct:
 		return "an object"
