@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"flag"
 	"log/slog"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -22,6 +24,11 @@ import (
 	"github.com/sandstate/sandstate/projector"
 	"github.com/sandstate/sandstate/schemas"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // a default: these tests mostly wait for elections
+	os.Exit(m.Run())
+}
 
 // patience only bounds how long a failing test takes.
 const patience = time.Minute
@@ -56,7 +63,7 @@ func address(name string) schemas.Address {
 }
 
 func create(s sandbox.State) sandbox.Change {
-	spec := schemas.Spec{Image: "tiny", CPUs: 1, Memory: 1 << 28, Labels: map[string]string{"team": "<a&b>"}}
+	spec := schemas.Spec{Image: "tiny", CPUs: 1, Memory: 1 << 28, Durability: schemas.DurabilityStep, Labels: map[string]string{"team": "<a&b>"}}
 	return s.Create("uid", spec, schemas.Snapshot{Manifest: "image"}, "host", "incarnation")
 }
 
