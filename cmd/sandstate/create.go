@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandstate/sandstate/client"
+	"github.com/sandstate/sandstate/internal/cli/flagtype"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+const envHelp = "set a variable as `K[=V]`; K alone passes on this shell's value (repeatable)"
+
+func (a *app) create() *cobra.Command {
+	var req schemas.CreateRequest
+	var env, labels []string
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Create a sandbox and boot it",
+		Long: `Create a sandbox and boot it.
+
+With --durability step, an exit status, a detached start or a file write is
+acknowledged only once a snapshot that holds it is stored. With interval it is
+acknowledged at once, and a lost host can undo it until the next checkpoint.`,
+		Example: `  sandstate create web
+  sandstate create job --image tiny --memory 256m --label team=search
+  sandstate create agent --cpus 2 --memory 4G --env API_KEY --env MODE=fast`,
+		Args: takes("NAME"),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if req.Env, err = flagtype.Env(env); err != nil {
+				return err
+			}
+			if req.Labels, err = flagtype.Labels(labels); err != nil {
+				return err
+			}
+			return a.change(cmd.Context(), "creating", args[0], new(req), func(s *client.Sandbox, ctx context.Context, opts ...client.CallOption) (schemas.Sandbox, error) {
+				return s.Create(ctx, req, opts...)
+			})
+		},
+	}
+	f := cmd.Flags()
+	f.StringVar(&req.Image, "image", "", "the `IMAGE` to start from (default base)")
+	f.Var(flagtype.Count(&req.CPUs, 1), "cpus", "virtual CPUs (default 1)")
+	f.Var(flagtype.Size(&req.Memory), "memory", "guest memory, at least 128MiB (default 1GiB)")
+	f.Var(flagtype.Size(&req.Disk), "disk", "the root disk, of which only what is written is stored (default 10GiB)")
+	f.StringVar(&req.Host, "host", "", "the `HOST` to start it on")
+	f.StringArrayVarP(&env, "env", "e", nil, envHelp)
+	f.StringArrayVarP(&labels, "label", "l", nil, "add a label as `K=V` (repeatable)")
+	choice(cmd, "durability", "when a step is acknowledged (default step)", flagtype.Choice(&req.Durability, "step", "interval"))
+	completeFlag(cmd, "image", completeImages)
+	completeFlag(cmd, "host", a.completeHosts)
+	return a.keyed(cmd)
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/sandstate/sandstate/internal/cli/connect"
+	"github.com/sandstate/sandstate/internal/cli/flagtype"
+)
+
+// daemon makes cmd run serve, which is to return once its context ends.
+func daemon(cmd *cobra.Command, serve func(context.Context, *slog.Logger) error) *cobra.Command {
+	level := "info"
+	choice(cmd, "log-level", "the least that is logged", flagtype.Choice(&level, "debug", "info", "warn", "error"))
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var least slog.Level
+		if err := least.UnmarshalText([]byte(level)); err != nil {
+			return err
+		}
+		// Ctrl-C also ends whatever reads a piped log, and the next line of it
+		// must not cut the shutdown short.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		ctx, logger := cmd.Context(), slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: least}))
+		defer context.AfterFunc(ctx, func() { logger.Info("stopping; a second signal exits at once") })()
+		err := serve(ctx, logger)
+		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+			return nil
+		}
+		return err
+	}
+	return cmd
+}
+
+// dialDaemon connects to a NATS that init has prepared.
+func (a *app) dialDaemon(ctx context.Context, name string, logger *slog.Logger) (*nats.Conn, error) {
+	conn, err := a.target.Dial(name, connect.Daemon(name, logger)...)
+	if err != nil {
+		return nil, err
+	}
+	if err := connect.Missing(ctx, conn); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func sayReady() { fmt.Println("ready") }
+
+// limitMemory sets Go's soft memory limit, unless the operator has.
+func limitMemory(bytes int64) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(bytes)
+	}
+}

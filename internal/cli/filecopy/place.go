@@ -1,0 +1,75 @@
+package filecopy
+
+import (
+	"path"
+	"strings"
+
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// Place is one side of a copy.
+type Place struct {
+	// Sandbox is empty for this machine, where the Path "-" is stdin or stdout.
+	Sandbox, Path string
+	// device marks a local device or pipe that the user named, such as /dev/null.
+	device bool
+}
+
+// Parse reads cp's arguments. A colon makes NAME:PATH unless a slash comes before it.
+func Parse(source, destination string) (src, dst Place, err error) {
+	if src, err = parsePlace(source); err != nil {
+		return src, dst, err
+	}
+	if dst, err = parsePlace(destination); err == nil && src.Sandbox == "" && dst.Sandbox == "" {
+		err = schemas.Errorf(schemas.CodeInvalid, "neither %.200q nor %.200q is in a sandbox: write one as NAME:PATH", source, destination)
+	}
+	return src, dst, err
+}
+
+func parsePlace(text string) (Place, error) {
+	name, rest, ok := strings.Cut(text, ":")
+	switch {
+	case text == "":
+		return Place{}, schemas.Errorf(schemas.CodeInvalid, "a path cannot be empty")
+	case !ok || strings.Contains(name, "/"):
+		return Place{Path: text}, nil
+	}
+	if err := schemas.CheckName(schemas.KindSandbox, name); err != nil {
+		return Place{}, schemas.Errorf(schemas.CodeInvalid, "%v; start a local path that has a colon with ./", err)
+	}
+	// No shell expands this tilde, and the home folder is where paths start.
+	if rest == "" || rest == "~" {
+		rest = "."
+	} else if strings.HasPrefix(rest, "~/") {
+		rest = "." + rest[1:]
+	}
+	return Place{Sandbox: name, Path: rest}, nil
+}
+
+func (p Place) String() string {
+	if p.Sandbox == "" {
+		return p.Path
+	}
+	return p.Sandbox + ":" + p.Path
+}
+
+func (p Place) standard() bool { return p == Place{Path: "-"} }
+
+// base is the name that the source takes inside a folder. It is empty where
+// the path gives none, and then the source's contents go there.
+func (p Place) base() string {
+	switch base := path.Base(p.Path); base {
+	case ".", "..", "/":
+		return ""
+	default:
+		return base
+	}
+}
+
+// inside does not clean the path, since a/link/.. need not be a.
+func (p Place) inside(name string) Place {
+	if name != "" {
+		p.Path = strings.TrimSuffix(p.Path, "/") + "/" + name
+	}
+	return p
+}
