@@ -17,6 +17,7 @@ import (
 )
 
 func TestContentsAreReadableAtOnce(t *testing.T) {
+	t.Parallel()
 	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
 		writer, reader := open(t, withBucket(t, c, 0), Options{}), open(t, c.Connect(), Options{})
 		for _, size := range []int{0, 1, 5000, format.PartSize, format.PartSize + 1, 3 * format.PartSize} {
@@ -61,6 +62,7 @@ func ordinaryGet(t *testing.T, js jetstream.JetStream, id string) ([]byte, *jets
 }
 
 func TestALayerIsAnOrdinaryObjectAndAZstdStream(t *testing.T) {
+	t.Parallel()
 	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
 		js := withBucket(t, c, 0)
 		data := noise(1, 10*frameBytes)

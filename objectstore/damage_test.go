@@ -12,12 +12,13 @@ import (
 )
 
 func TestDamageIsCorruptAndNamed(t *testing.T) {
+	t.Parallel()
 	erase := func(t testing.TB, js jetstream.JetStream, _ string, _ int) {
 		require.NoError(t, js.DeleteObjectStore(t.Context(), "sandstate-blobs-0"))
 	}
 	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
 		js := withBucket(t, c, 0)
-		data := noise(1, 6*frameBytes)
+		data := labelled("page", 0, 6*framePages)
 		for _, test := range []struct {
 			damage func(testing.TB, jetstream.JetStream, string, int)
 			chunk  int
@@ -42,9 +43,10 @@ func TestDamageIsCorruptAndNamed(t *testing.T) {
 }
 
 func TestWrongHintsStillRead(t *testing.T) {
+	t.Parallel()
 	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
 		js := withBucket(t, c, 0)
-		data := noise(1, 40*frameBytes)
+		data := labelled("page", 0, 40*framePages)
 		blob := importBytes(t, open(t, js, Options{}), data)
 		early := Options{CacheDir: t.TempDir()}
 		_, err := open(t, js, early).OpenBlob(t.Context(), blob)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestAFullBucketRefusesCleanlyUntilAnotherIsAdded(t *testing.T) {
+	t.Parallel()
 	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
 		ctx, js := t.Context(), withBucket(t, c, 1<<20)
 		s, reader := open(t, js, Options{CacheDir: t.TempDir()}), open(t, js, Options{})
@@ -54,6 +55,7 @@ func TestAFullServerIsStorageFull(t *testing.T) {
 }
 
 func TestLoweringALimitNeverDeletes(t *testing.T) {
+	t.Parallel()
 	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
 		ctx, js := t.Context(), withBucket(t, c, 0)
 		s := open(t, js, Options{})

@@ -3,7 +3,6 @@ package objectstore
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"os"
 	"slices"
 	"testing"
@@ -25,14 +24,6 @@ type goldenMessage struct {
 	Subject string      `json:"subject"`
 	Header  nats.Header `json:"header"`
 	Data    []byte      `json:"data"`
-}
-
-// labelled returns pages that each repeat the label and their own number.
-func labelled(label string, first, count int) (data []byte) {
-	for page := first; page < first+count; page++ {
-		data = append(data, bytes.Repeat(fmt.Appendf(nil, "%-5s%3d", label, page), PageSize/8)...)
-	}
-	return data
 }
 
 func TestObjectsOfFormatOneStayReadable(t *testing.T) {

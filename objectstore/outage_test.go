@@ -95,6 +95,7 @@ func (c lossyConn) Read(p []byte) (int, error) {
 }
 
 func TestALostAckLeavesOneWholeObject(t *testing.T) {
+	t.Parallel()
 	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
 		observer := withBucket(t, c, 0)
 		dialer := new(lossyDialer)

@@ -3,6 +3,7 @@ package objectstore
 import (
 	"bytes"
 	"flag"
+	"fmt"
 	"iter"
 	"math/rand/v2"
 	"os"
@@ -44,6 +45,15 @@ func open(t testing.TB, js jetstream.JetStream, o Options) *Store {
 func noise(seed byte, n int) []byte {
 	data := make([]byte, n)
 	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data)
+	return data
+}
+
+// labelled returns pages that each repeat the label and their own number.
+// They compress well, which spares the race detector the leader's JSON.
+func labelled(label string, first, count int) (data []byte) {
+	for page := first; page < first+count; page++ {
+		data = append(data, bytes.Repeat(fmt.Appendf(nil, "%-5s%3d", label, page), PageSize/8)...)
+	}
 	return data
 }
 

@@ -159,7 +159,7 @@ func (c *Client) Retry(ctx context.Context, op func() error) error {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return fmt.Errorf("%v: %w", err, ctx.Err())
+			return fmt.Errorf("%s: %w", err.Error(), ctx.Err()) // no longer ErrAway, so that nobody retries
 		}
 	}
 }
