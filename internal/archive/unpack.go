@@ -59,7 +59,7 @@ type endless struct{ r io.Reader }
 
 func (e endless) Read(p []byte) (int, error) {
 	n, err := e.r.Read(p)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		if err = nil; n == 0 {
 			err = fmt.Errorf("%w: it is truncated", ErrInvalid)
 		}

@@ -2,6 +2,7 @@ package proc
 
 import (
 	"context"
+	"errors"
 	"syscall"
 	"time"
 
@@ -93,8 +94,8 @@ func (t *Table) pump(p *process, s *stream) {
 				close(p.changed)
 				p.changed = nil
 			}
-			open = n > 0 || err == syscall.EAGAIN || err == syscall.EINTR
-			return err != syscall.EAGAIN
+			open = n > 0 || errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EINTR)
+			return !errors.Is(err, syscall.EAGAIN)
 		})
 		open = open && err == nil
 	}

@@ -109,7 +109,7 @@ func (f *Files) readTar(path string, req guestproto.ReadRequest) (guestproto.Rea
 		d, _ = f.downloads.get(req.Transfer, func() *download { return newDownload(path, about) })
 	}
 	res, err := d.read(req.Offset, guestproto.PieceLimit(req.Limit))
-	if err != nil && err != errStreamLost {
+	if err != nil && !errors.Is(err, errStreamLost) {
 		f.downloads.remove(req.Transfer, d)
 	}
 	return res, err
@@ -127,8 +127,10 @@ func (d *download) read(offset int64, limit int) (guestproto.ReadResult, error) 
 		data := make([]byte, limit)
 		var n int
 		var err error
-		for read := 0; n < limit && err == nil; n += read {
+		for n < limit && err == nil {
+			var read int
 			read, err = d.tar.Read(data[n:])
+			n += read
 		}
 		if err == nil {
 			_, err = d.tar.Peek(1)
