@@ -1,0 +1,66 @@
+version: "2"
+
+run:
+  build-tags: [failpoints]
+
+formatters:
+  enable: [gofmt]
+
+linters:
+  default: standard
+  enable: [depguard, errorlint, misspell, unconvert, wastedassign]
+  exclusions:
+    presets: [std-error-handling]
+  settings:
+    # The layers. Each rule says what a package's own code may not import.
+    depguard:
+      rules:
+        nothing-imports-the-programs:
+          deny:
+            - { pkg: github.com/sandstate/sandstate/cmd, desc: cmd only wires }
+        test-support-never-ships:
+          files: ["!$test", "!**/*test/*.go"]
+          deny:
+            - { pkg: testing, desc: only tests may }
+            - { pkg: github.com/stretchr/testify, desc: only tests may }
+        schemas-stand-alone:
+          files: ["**/schemas/*.go", "!$test"]
+          allow: [$gostd]
+        rules-do-no-io:
+          files: ["**/internal/sandbox/*.go", "!$test"]
+          allow:
+            [cmp, encoding/json, fmt, maps, slices, strconv, strings, time,
+             github.com/sandstate/sandstate/events, github.com/sandstate/sandstate/schemas]
+        guest-has-no-nats:
+          files:
+            ["**/cmd/sandstate-guest/*.go", "**/internal/guest/**", "**/internal/guestproto/*.go", "**/internal/link/*.go",
+             "**/internal/archive/*.go", "**/internal/codec/*.go", "!$test"]
+          allow:
+            [$gostd, golang.org/x, github.com/vmihailenco/msgpack, github.com/sandstate/sandstate/internal/guest/,
+             github.com/sandstate/sandstate/internal/guest$, github.com/sandstate/sandstate/internal/guestproto,
+             github.com/sandstate/sandstate/internal/link, github.com/sandstate/sandstate/internal/archive,
+             github.com/sandstate/sandstate/internal/codec]
+        client-needs-only-commands:
+          files: ["**/client/*.go", "!$test"]
+          allow:
+            [$gostd, github.com/nats-io/nats.go$, github.com/sandstate/sandstate/schemas,
+             github.com/sandstate/sandstate/internal/protocol]
+        drivers-see-only-files:
+          files: ["**/internal/vmm/**", "!$test"]
+          deny:
+            - { pkg: github.com/nats-io, desc: a driver knows nothing of NATS }
+            - { pkg: github.com/sandstate/sandstate/objectstore, desc: a driver knows nothing of layers }
+        storage-knows-no-sandbox:
+          files: ["**/objectstore/**", "**/events/*.go", "**/internal/blockfile/**", "**/internal/vm/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/sandstate/sandstate/internal/sandbox, desc: it lies above }
+            - { pkg: github.com/sandstate/sandstate/internal/owner, desc: it lies above }
+            - { pkg: github.com/sandstate/sandstate/internal/service, desc: it lies above }
+        decisions-ignore-projections:
+          files: ["**/hostagent/*.go", "**/internal/service/*.go", "**/internal/owner/*.go", "**/internal/lease/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/sandstate/sandstate/projector, desc: the log is the only truth }
+        msgpack-is-guarded:
+          files: ["!**/internal/codec/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/vmihailenco/msgpack, desc: go through internal/codec }

@@ -1,0 +1,48 @@
+# Tools go in .tools, named by version, so that a new pin is installed afresh.
+NATS_CLI := v0.5.0
+GOLANGCI := v2.15.0
+nats_dir := $(CURDIR)/.tools/nats-$(NATS_CLI)
+lint_dir := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI)
+
+PREFIX ?= /usr/local
+
+.PHONY: build install packages setup run demo test lint bench
+
+# The guest agent is PID 1 of a VM that may have no C library.
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/sandstate
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/sandstate-guest
+
+install: build
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" bin/sandstate bin/sandstate-guest
+
+packages:
+	@scripts/install-packages.sh
+
+setup: packages build
+	bin/sandstate setup
+
+run: packages build
+	bin/sandstate dev
+
+demo: setup
+	@scripts/demo.sh
+
+# Packages run one at a time, since those that boot VMs want the cores.
+test: lint $(nats_dir)/nats
+	@scripts/install-packages.sh test
+	PATH="$(nats_dir):$$PATH" go test -race -p 1 -timeout 30m ./...
+
+lint: $(lint_dir)/golangci-lint
+	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
+	go vet ./...
+	"$(lint_dir)/golangci-lint" run
+
+bench: packages
+	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./test
+
+$(nats_dir)/nats:
+	GOBIN="$(nats_dir)" go install github.com/nats-io/natscli/nats@$(NATS_CLI)
+
+$(lint_dir)/golangci-lint:
+	GOBIN="$(lint_dir)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI)
