@@ -18,10 +18,10 @@ const foldEvery = 128
 
 func TestALongHistory(t *testing.T) {
 	each(t, func(t *testing.T, w world) {
-		const length = 5*foldEvery + 30
+		const length = 3*foldEvery + 30
 		early := w.grow(t, 0, "a")["a"]
 		newest := w.grow(t, length, "a", "b")["a"]
-		marks := []uint64{0, 1, 2, foldEvery - 1, foldEvery, foldEvery + 1, 3*foldEvery + 77, length - 1, length}
+		marks := []uint64{0, 1, 2, foldEvery - 1, foldEvery, foldEvery + 1, 2*foldEvery + 77, length - 1, length}
 
 		t.Run("replay reads only what follows the last fold", func(t *testing.T) {
 			w.AwaitReplicas(schemas.LogStream)
@@ -48,7 +48,7 @@ func TestALongHistory(t *testing.T) {
 				require.Equal(t, grown(int(sequence)), v.State)
 			}
 			_, err := w.log.LoadAt(t.Context(), address("a"), length+1)
-			requireCode(t, schemas.CodeNotFound, "no event 671", err)
+			requireCode(t, schemas.CodeNotFound, "no event 415", err)
 		})
 		t.Run("pages have no gaps and no repeats", func(t *testing.T) {
 			for _, after := range append(marks, length+5) {

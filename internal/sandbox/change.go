@@ -1,9 +1,9 @@
 package sandbox
 
 import (
-	"bytes"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/schemas"
@@ -44,11 +44,11 @@ func (c Change) Event(cause Cause) (events.Event, error) {
 	}
 	refs = slices.Compact(without(refs, func(id string) bool { return id == "" }))
 	// HTML escapes could inflate users' text sixfold, beyond what NATS accepts.
-	var buf bytes.Buffer
+	var buf strings.Builder
 	enc := json.NewEncoder(&buf)
 	enc.SetEscapeHTML(false)
 	err := enc.Encode(d)
-	return events.Event{Type: c.Type, Data: bytes.TrimSpace(buf.Bytes()), RequestID: cause.RequestID, Actor: cause.Actor, Refs: refs}, err
+	return events.Event{Type: c.Type, Data: []byte(strings.TrimSpace(buf.String())), RequestID: cause.RequestID, Actor: cause.Actor, Refs: refs}, err
 }
 
 // change starts an event that leaves the state as it is.

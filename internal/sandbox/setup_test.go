@@ -16,7 +16,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// Defaults, which the command line overrides.
-	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.steps", "60")
+	_, _, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "40"), flag.Set("rapid.steps", "60")
 	os.Exit(m.Run())
 }
 

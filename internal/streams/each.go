@@ -3,8 +3,10 @@ package streams
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -33,7 +35,8 @@ func (l Leader) Each(ctx context.Context, visit func(*Message)) error {
 				visit(&Message{Subject: msg.Subject(), Sequence: meta.Sequence.Stream, Header: msg.Headers(), Data: msg.Data()})
 			}
 		}
-		if err := cmp.Or(batch.Error(), ctx.Err()); err != nil {
+		// Other servers hear of a new consumer a little after its maker does.
+		if err := cmp.Or(ctx.Err(), batch.Error()); err != nil && !errors.Is(err, nats.ErrNoResponders) {
 			return l.classify(err)
 		}
 		if next == before { // the consumer's replica lags, or nothing is left

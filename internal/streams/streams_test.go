@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/internal/logtest"
@@ -152,10 +153,25 @@ func TestATailFetchesWhatItsConsumerSkipsAndCountsWhatIsGone(t *testing.T) {
 		l.JS = logtest.Proxy(t, c.URL(), nil, func(subject string, payload []byte) bool {
 			return !strings.HasPrefix(subject, streams.LogPrefix) || !bytes.Contains(payload, []byte("<4>"))
 		})
-		tail, err := l.Tail(t.Context(), 1)
-		require.NoError(t, err)
-		defer tail.Close(t.Context())
+		// A first pull can outrun the news of its consumer, and a tail that fails is replaced.
+		var tail *streams.Tail
 		var got []uint64
+		require.EventuallyWithT(t, func(c *assert.CollectT) {
+			var err error
+			tail, err = l.Tail(t.Context(), 1)
+			require.NoError(c, err)
+			for len(got) == 0 {
+				batch, err := tail.Next(t.Context())
+				if !assert.NoError(c, err) {
+					tail.Close(t.Context())
+					return
+				}
+				for _, m := range batch {
+					got = append(got, m.Sequence)
+				}
+			}
+		}, time.Minute, 10*time.Millisecond)
+		defer tail.Close(t.Context())
 		follow := func(until func() bool) {
 			for rounds := 0; !until(); rounds++ {
 				require.Less(t, rounds, 60, "got %v and %d holes", got, tail.Holes)
@@ -172,4 +188,22 @@ func TestATailFetchesWhatItsConsumerSkipsAndCountsWhatIsGone(t *testing.T) {
 		require.Equal(t, []uint64{2, 4, 5, 6, 8}, got)
 		require.EqualValues(t, 2, tail.Holes)
 	})
+}
+
+func TestEachTurnsToTheLeaderWhileItsConsumerCannotBeReached(t *testing.T) {
+	t.Parallel()
+	c := natstest.Start(t, 1)
+	js := c.Connect()
+	require.NoError(t, streams.Create(t.Context(), js, 1))
+	fill(t, js, streams.LeasePrefix+"a", 1, 0)
+	fill(t, js, streams.LeasePrefix+"b", 1, 0)
+	proxied := logtest.Proxy(t, c.URL(), func(subject string, _ []byte) bool {
+		if name, ok := strings.CutPrefix(subject, "$JS.API.CONSUMER.MSG.NEXT."+streams.Leases+"."); ok {
+			_ = js.DeleteConsumer(t.Context(), streams.Leases, name) // it is there the first time only
+		}
+		return true
+	}, nil)
+	var got []uint64
+	require.NoError(t, streams.Leader{JS: proxied, Stream: streams.Leases}.Each(t.Context(), collect(&got)))
+	require.Equal(t, []uint64{1, 2}, got)
 }
