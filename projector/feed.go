@@ -43,6 +43,9 @@ type feed struct {
 
 	last mark
 	end  uint64 // the feed's last sequence, whoever wrote it
+	// ahead is set while the log has neither the last event announced nor a
+	// younger one. It may be a copy that is still being made.
+	ahead bool
 	// saved is the stored mark, and revision its sequence in progress.
 	saved    mark
 	revision uint64
@@ -60,6 +63,10 @@ func newFeed(js jetstream.JetStream) feed {
 func (f *feed) announce(ctx context.Context, due []announcement) error {
 	for _, a := range due {
 		for pause := time.Millisecond; a.position > f.last.Position; pause = min(2*pause, maxPause) {
+			if f.ahead && !a.event.Time.After(f.last.Time) {
+				f.last.Position, f.ahead = a.position, a.event.ID != f.last.ID
+				break
+			}
 			err := f.publish(ctx, a)
 			if isConflict(err) {
 				err = f.catchUp(ctx, pause)
@@ -79,6 +86,7 @@ func (f *feed) publish(ctx context.Context, a announcement) error {
 	msg.Header.Set(headerPosition, strconv.FormatUint(a.position, 10))
 	sequence, err := f.stream.PublishAfter(ctx, msg, f.end)
 	if err == nil {
+		f.ahead = false
 		f.end, f.last = sequence, mark{Feed: sequence, Position: a.position, ID: a.event.ID, Time: a.event.Time}
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -226,5 +227,23 @@ func TestARenumberedLogIsFollowedFromTheSameEvent(t *testing.T) {
 		w.settle()
 		_, err = w.bucket(t).Get(t.Context(), address("gone").Key())
 		require.ErrorIs(t, err, jetstream.ErrKeyNotFound)
+	})
+}
+
+func TestALogThatIsStillBeingCopiedBackIsNotAnnouncedAgain(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.grow(3, "a", "b")
+		w.run(w.Connect())
+		w.settle()
+		backup := logtest.Messages(t, w.js, schemas.LogStream)
+		require.NoError(t, w.js.DeleteStream(t.Context(), schemas.LogStream))
+		require.NoError(t, streams.Create(t.Context(), w.js, w.Replicas))
+		w.awaitLogged("replaced or cut short")
+		for _, m := range backup {
+			_, err := w.js.PublishMsg(t.Context(), &nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data})
+			require.NoError(t, err)
+		}
+		w.grow(1, "a")
+		w.settle()
 	})
 }

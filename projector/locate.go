@@ -12,6 +12,7 @@ import (
 // locate finds where the feed ends. It reports whether the last event
 // announced is no longer where it was in the log.
 func (f *feed) locate(ctx context.Context) (moved bool, err error) {
+	f.ahead = false
 	log, err := f.log.Info(ctx)
 	if err != nil {
 		return false, err
@@ -83,7 +84,7 @@ func (f *feed) search(ctx context.Context, end uint64) (uint64, error) {
 		}
 	})
 	if found == 0 {
-		found = younger - 1
+		found, f.ahead = younger-1, younger > end
 	}
 	return found, err
 }
