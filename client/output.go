@@ -114,6 +114,8 @@ func (s *sink) take(piece schemas.Output) error {
 		return err
 	}
 	s.total.Process, s.total.Cursor, s.total.More = piece.Process, piece.Cursor, piece.More
+	// A host that has none of the output left cannot count what is missing.
+	s.total.Truncated = s.total.Truncated || piece.Truncated && !piece.More
 	s.total.StdoutSkipped += piece.StdoutSkipped
 	s.total.StderrSkipped += piece.StderrSkipped
 	return nil
@@ -136,6 +138,6 @@ func (s *sink) result() schemas.Output {
 	out := s.total
 	out.Stdout, out.StdoutBase64 = protocol.Split(s.stdout.Bytes())
 	out.Stderr, out.StderrBase64 = protocol.Split(s.stderr.Bytes())
-	out.Truncated = out.More || out.StdoutSkipped+out.StderrSkipped > 0
+	out.Truncated = out.Truncated || out.More || out.StdoutSkipped+out.StderrSkipped > 0
 	return out
 }
