@@ -101,8 +101,8 @@ func Daemon(name string, logger *slog.Logger) []nats.Option {
 
 // explain takes nil servers to mean that the settings failed before any dialling.
 func explain(servers []string, err error) error {
-	if e, ok := errors.AsType[*url.Error](err); ok { // its text would show a password
-		return schemas.Errorf(schemas.CodeInvalid, "bad NATS address (%v): write it like nats://127.0.0.1:4222", e.Err)
+	if _, ok := errors.AsType[*url.Error](err); ok { // its text could show a password
+		return schemas.Errorf(schemas.CodeInvalid, "bad NATS address: write it like nats://127.0.0.1:4222, with any password percent-encoded")
 	}
 	if servers == nil {
 		return schemas.Errorf(schemas.CodeInvalid, "cannot use the NATS context or credentials: %v", err)

@@ -78,7 +78,6 @@ func (p *Progress) Note(format string, args ...any) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.erase()
-	p.frames = max(p.frames, quietInLog+1)
 	_, _ = fmt.Fprintln(p.w, Clean(fmt.Sprintf(format, args...)))
 }
 
@@ -111,10 +110,9 @@ func (p *Progress) draw() {
 	p.frames++
 	switch {
 	case p.label == "":
-	case p.terminal && p.frames >= quietOnTerminal:
-		if p.bar == nil {
-			p.bar = p.newBar()
-		}
+	case p.terminal && p.frames >= quietOnTerminal && p.bar == nil:
+		p.bar = p.newBar() // it measures its rate from now on
+	case p.bar != nil:
 		if p.total > 0 { // a full bar would stop drawing while the work is committed
 			_ = p.bar.Set64(min(p.done, p.total-1))
 		} else {
@@ -145,5 +143,5 @@ func (p *Progress) line() string {
 	case p.total > 0:
 		return fmt.Sprintf("%s: %d of %d", p.label, p.done, p.total)
 	}
-	return p.label + " ..."
+	return fmt.Sprintf("%s (%v)", p.label, time.Duration(p.frames)*frame)
 }

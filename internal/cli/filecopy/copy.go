@@ -113,7 +113,7 @@ func (c Copier) pump(ctx context.Context, src, dst Place, info client.FileInfo) 
 	case dst.standard():
 		_, err = io.Copy(c.Stdout, counted)
 	case info.Mode.IsDir():
-		err = archive.Unpack(counted, dst.Path)
+		err = writeFolder(dst, counted)
 	default:
 		err = writeFile(dst, counted, permissions(info))
 	}

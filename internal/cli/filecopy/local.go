@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sandstate/sandstate/internal/archive"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -21,6 +22,15 @@ func readFile(path string, w io.Writer) error {
 	defer func() { _ = f.Close() }()
 	_, err = io.Copy(w, f)
 	return err
+}
+
+// writeFolder follows a symbolic link only where the user named it, since an
+// earlier copy from a guest may have left it.
+func writeFolder(dst Place, tar io.Reader) error {
+	if info, err := os.Lstat(dst.Path); err == nil && dst.implied && !info.IsDir() {
+		return schemas.Errorf(schemas.CodeInvalid, "cannot copy a folder onto %q, which is a file or a symbolic link", dst.Path)
+	}
+	return archive.Unpack(tar, dst.Path)
 }
 
 // writeFile replaces a file in one step. A symbolic link in its place is

@@ -13,6 +13,8 @@ type Place struct {
 	Sandbox, Path string
 	// device marks a local device or pipe that the user named, such as /dev/null.
 	device bool
+	// implied marks a path whose last part the user did not name.
+	implied bool
 }
 
 // Parse reads cp's arguments. A colon makes NAME:PATH unless a slash comes before it.
@@ -69,7 +71,7 @@ func (p Place) base() string {
 // inside does not clean the path, since a/link/.. need not be a.
 func (p Place) inside(name string) Place {
 	if name != "" {
-		p.Path = strings.TrimSuffix(p.Path, "/") + "/" + name
+		p.Path, p.implied = strings.TrimSuffix(p.Path, "/")+"/"+name, true
 	}
 	return p
 }

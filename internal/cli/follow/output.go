@@ -57,6 +57,9 @@ func Output(ctx context.Context, read Reader, to Streams) (schemas.Output, error
 		if out.ExitCode == nil {
 			return out, nil
 		}
+		if out.Truncated && stdout.skipped+stderr.skipped == 0 {
+			to.Note("skipped the rest of the output of process %s, which is no longer kept", out.ID)
+		}
 		stdout.end()
 		stderr.end()
 		if (stdout.diverged || stderr.diverged) && out.Retries == 0 {

@@ -1,0 +1,84 @@
+package display
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandstate/sandstate/schemas"
+)
+
+const hostile = "\x1b]0;title\a\r\n\t\u009b2J\u202e\xff"
+
+func TestClean(t *testing.T) {
+	assert.Equal(t, `\x1b]0;title\a\r\n\t\u009b2J\u202e\xff`, Clean(hostile))
+	const plain = "naïve \"日本語\" a\\b 🙂 \ufffd"
+	assert.Equal(t, plain, Clean(plain))
+}
+
+func TestServiceTextCannotControlTheTerminal(t *testing.T) {
+	s := schemas.Sandbox{Name: hostile, State: hostile, Host: hostile, Detail: hostile, Labels: map[string]string{hostile: hostile}}
+	const event = `{"specversion":"1.0","id":"1","source":"/sandstate/default/sandbox/web","type":"sandstate.sandbox.file_written",
+		"formatversion":1,"sequence":"007","datacontenttype":"application/json","data":{"file":{"path":"/\u001b[2J\n","size":2048}}}`
+	var out strings.Builder
+	for _, tc := range []struct {
+		lines int
+		write func() error
+	}{
+		{2, func() error { return Sandboxes(&out, []schemas.Sandbox{s}) }},
+		{11, func() error { return Sandbox(&out, s) }},
+		{1, func() error { return State(&out, s) }},
+		{2, func() error {
+			return Hosts(&out, []schemas.Host{{Name: hostile, Platform: schemas.Platform{Version: hostile}}})
+		}},
+		{2, func() error { return Processes(&out, []schemas.Process{{ID: hostile, Argv: []string{hostile}}}) }},
+		{1, func() error { return Event(&out, []byte(event)) }},
+	} {
+		out.Reset()
+		require.NoError(t, tc.write())
+		text := out.String()
+		assert.Contains(t, text, `\x1b`)
+		assert.Equal(t, tc.lines, strings.Count(text, "\n"), text)
+		assert.True(t, utf8.ValidString(text))
+		assert.False(t, strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }), "%q", text)
+	}
+}
+
+func TestProgressInALogIsALineNowAndThen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		p := NewProgress(&out)
+		time.Sleep(frame / 2)
+		p.Step("quick")
+		time.Sleep(time.Second)
+		p.Bytes("copying \x1b", 1<<20, 4<<20)
+		time.Sleep(3 * time.Second)
+		p.Bytes("copying \x1b", 3<<20, 4<<20)
+		time.Sleep(5 * time.Second)
+		p.Announce("building")
+		time.Sleep(6 * time.Second)
+		p.Close()
+		time.Sleep(time.Minute)
+		assert.Equal(t, "copying \\x1b: 1MiB of 4MiB\ncopying \\x1b: 3MiB of 4MiB\nbuilding\nbuilding (2s)\n", out.String())
+	})
+}
+
+func TestProgressOnATerminalIsABarThatIsErased(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		p := NewProgress(&out)
+		p.terminal = true
+		p.Bytes("copying", 1<<20, 4<<20)
+		time.Sleep(time.Second)
+		p.Close()
+		assert.Contains(t, out.String(), "\rcopying  25%")
+		assert.NotContains(t, out.String(), "\n")
+		assert.True(t, strings.HasSuffix(out.String(), "\r\x1b[K"))
+	})
+}
