@@ -175,7 +175,7 @@ func (d *delivery) unavailable(err error) error {
 // subscriber swallowed nor one that the user may not send.
 func (d *delivery) ping(reply string) error {
 	d.probe.Reset(d.resend / 2)
-	if err := d.conn.LastError(); err != d.stale && errors.Is(err, nats.ErrPermissionViolation) {
+	if err := d.conn.LastError(); !errors.Is(err, d.stale) && errors.Is(err, nats.ErrPermissionViolation) {
 		switch text := err.Error(); {
 		case strings.Contains(text, strconv.Quote(d.msg.Subject)), strings.Contains(text, strings.TrimSuffix(reply, "ping")):
 			return schemas.Errorf(schemas.CodeInvalid, "%v: check the namespace, the inbox prefix and this NATS user's permissions", err)
