@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -43,6 +44,7 @@ func spawn(t testing.TB, name, ready string, env []string, argv ...string) *daem
 			t.Errorf("%s crashed or raced", name)
 		}
 		if t.Failed() {
+			out = regexp.MustCompile(`.*\[INF\].*\n`).ReplaceAllString(out, "")
 			t.Logf("the output of %s:\n%s", name, out[max(0, len(out)-12000):])
 		}
 	})

@@ -59,6 +59,10 @@ func TestOutageOfNATSRollsNothingBack(t *testing.T) {
 		await(t, "the host to suspend its VM", inState(vmm, "T"))
 		<-outage
 		w.startNATS()
+		await(t, "a host to answer", func() bool {
+			_, err := w.client.Hosts(w.ctx)
+			return err == nil
+		})
 
 		b.sh("echo on >go")
 		out, err := waiting()
@@ -93,18 +97,4 @@ func TestStepsGoOnThroughTheLossOfAServer(t *testing.T) {
 	}
 	b.requireSteps(3)
 	require.Empty(t, b.eventsOf(schemas.EventRecovered))
-}
-
-// awaitReplicas waits until every stream is current on every server.
-func (w *world) awaitReplicas() {
-	await(w.t, "the replicas to catch up", func() bool {
-		list, current, n := w.js.ListStreams(w.ctx), true, 0
-		for info := range list.Info() {
-			n, current = n+1, current && info.Cluster.Leader != ""
-			for _, replica := range info.Cluster.Replicas {
-				current = current && replica.Current
-			}
-		}
-		return current && n > 0 && list.Err() == nil
-	})
 }

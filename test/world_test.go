@@ -46,49 +46,72 @@ func eachSize(t *testing.T, test func(*testing.T, *world)) {
 	}
 }
 
-// template is a server's store just after init, which saves uploading the
-// images for every test.
-var template struct {
+// templates holds, by replicas, the servers' stores just after init, which
+// saves uploading the images for every test.
+var templates = map[int]*template{1: {}, 3: {}}
+
+type template struct {
 	sync.Mutex
 	made bool
 }
 
 func newWorld(t testing.TB, replicas int) *world {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*patience)
 	t.Cleanup(cancel)
 	w := &world{t: t, ctx: ctx}
 	w.configure(replicas)
-	if replicas == 1 {
-		w.copyTemplate()
-	}
+	w.copyTemplate()
 	w.startNATS()
-	if replicas > 1 {
-		w.must("init", "--replicas", fmt.Sprint(replicas))
-	}
 	var err error
-	w.conn, err = nats.Connect(w.url, nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond))
+	w.conn, err = nats.Connect(w.url, nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	require.NoError(t, err)
 	t.Cleanup(w.conn.Close)
 	w.js, err = jetstream.New(w.conn)
 	require.NoError(t, err)
 	w.client, err = client.New(w.conn, client.WithActor("tester"))
 	require.NoError(t, err)
+	w.awaitReplicas()
 	return w
 }
 
 func (w *world) copyTemplate() {
+	replicas := len(w.stores)
+	template := templates[replicas]
 	template.Lock()
 	defer template.Unlock()
-	dir := filepath.Join(scratch, "template")
-	from, to := dir, w.stores[0]
 	if !template.made {
 		w.startNATS()
-		w.must("init")
+		w.must("init", "--replicas", fmt.Sprint(replicas))
 		w.killNATS()
-		from, to = to, dir
 	}
-	require.NoError(w.t, os.CopyFS(to, os.DirFS(from)))
+	for i, to := range w.stores {
+		from := filepath.Join(scratch, fmt.Sprintf("template-%d-of-%d", i, replicas))
+		if !template.made {
+			from, to = to, from
+		}
+		require.NoError(w.t, os.CopyFS(to, os.DirFS(from)))
+	}
 	template.made = true
+}
+
+// awaitReplicas waits until every stream is current on every server.
+func (w *world) awaitReplicas() {
+	await(w.t, "the replicas to catch up", func() bool {
+		ctx, cancel := context.WithTimeout(w.ctx, 2*time.Second)
+		defer cancel()
+		list, current, found := w.js.ListStreams(ctx), true, map[string]bool{}
+		for info := range list.Info() {
+			found[info.Config.Name] = true
+			if len(w.stores) > 1 {
+				current = current && info.Cluster.Leader != ""
+				for _, replica := range info.Cluster.Replicas {
+					current = current && replica.Current
+				}
+			}
+		}
+		return current && found[schemas.LogStream] && found[blobStream] && found[streams.Leases] && list.Err() == nil
+	})
 }
 
 var lastPort atomic.Int32
@@ -139,10 +162,7 @@ func (w *world) startNATS() {
 		})
 	}
 	if w.conn != nil {
-		await(w.t, "the log to answer", func() bool {
-			_, err := streams.Leader{JS: w.js, Stream: schemas.LogStream}.Info(w.ctx)
-			return err == nil
-		})
+		w.awaitReplicas()
 	}
 }
 
