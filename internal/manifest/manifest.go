@@ -22,8 +22,8 @@ type Manifest struct {
 	Initrd objectstore.Blob `msgpack:"initrd"`
 	// Disks starts with the root disk.
 	Disks []objectstore.Blob `msgpack:"disks"`
-	// Memory and Device, the VMM's own state, are absent if only disks were saved.
-	Memory objectstore.Blob `msgpack:"memory,omitempty"`
+	// Memory and Device, the VMM's own state, are empty if only disks were saved.
+	Memory objectstore.Blob `msgpack:"memory"`
 	Device []byte           `msgpack:"device,omitempty"`
 }
 

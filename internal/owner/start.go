@@ -21,6 +21,7 @@ const (
 	// bootPatience and restorePatience bound a guest's first answer.
 	bootPatience    = 2 * time.Minute
 	restorePatience = 45 * time.Second
+	warmPatience    = 10 * time.Second
 )
 
 // Creation describes a new sandbox.
@@ -145,6 +146,7 @@ func (a *actor) start(r *Run, cause sandbox.Cause, reason string, cold bool) err
 	// Saving a fresh boot now keeps its whole memory out of the first step.
 	var booted *schemas.Snapshot
 	if cold {
+		r.warm()
 		if snapshot, err := a.snapshotNow(r); err == nil {
 			booted = &snapshot
 		} else if !r.over() {
@@ -159,6 +161,18 @@ func (a *actor) start(r *Run, cause sandbox.Cause, reason string, cold bool) err
 	}
 	a.serve(r)
 	return nil
+}
+
+// warm runs an empty shell command, so that the shell and the C library are in
+// the boot's snapshot and not in that of the first step. An image may lack both.
+func (r *Run) warm() {
+	ctx, cancel := context.WithTimeout(r.ctx, warmPatience)
+	defer cancel()
+	spec := guestproto.Spec{ID: "warm", Argv: []string{"/bin/sh", "-c", ":"}}
+	if r.vm.Guest.Start(ctx, spec) == nil {
+		_, _ = r.vm.Guest.Wait(ctx, spec.ID)
+	}
+	_ = r.forget(spec.ID)
 }
 
 // bringUp leaves r with a running guest that knows the time and who it is.
