@@ -23,7 +23,7 @@ import (
 )
 
 // ErrNoHost means that NATS is there and no host agent is. A call that never
-// reached the service returns it without retrying.
+// reached the service returns it within a second.
 var ErrNoHost error = &schemas.Error{
 	Code:    schemas.CodeUnavailable,
 	Message: "no sandstate host is running: start one with `sandstate host`, or everything with `sandstate dev`",

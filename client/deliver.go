@@ -15,6 +15,10 @@ import (
 
 const pingSubject = "$SRV.PING." + schemas.Service
 
+// maxBounces is how often new work finds no host before that is final. It takes
+// about half a second, in which hosts reconnect to a NATS that has restarted.
+const maxBounces = 4
+
 // exchange is a run of calls that make up one piece of work. Until the first
 // of them reaches the service, finding no host is final; after that it is an
 // outage to wait out.
@@ -38,6 +42,8 @@ type delivery struct {
 	alive time.Time
 	// refused is when the service first said that it was unavailable.
 	refused time.Time
+	// sent counts the attempts, and bounced those that had no subscriber.
+	sent, bounced int
 	// offline records that NATS was away, which explains a silence.
 	offline bool
 	// stale is the connection's last error from before this delivery.
@@ -123,6 +129,7 @@ func (d *delivery) attempt() error {
 	case err != nil:
 		return connectionError(err)
 	}
+	d.sent++
 	d.send.Reset(d.wait + min(max(time.Since(d.began)/4, d.resend), 5*d.resend))
 	return nil
 }
@@ -152,10 +159,12 @@ func (d *delivery) retrySoon() {
 // After a restart of NATS that may only mean that the hosts are slower to
 // reconnect than this client.
 func (d *delivery) noResponders() error {
-	if first := d.backoff == 0 && time.Since(d.began) < d.resend; first && !d.reached.Load() && !d.offline {
+	if d.bounced++; d.bounced < d.sent {
+		d.reached.Store(true) // an earlier attempt may have been taken
+	}
+	if d.bounced >= maxBounces && !d.reached.Load() && !d.offline {
 		return ErrNoHost
 	}
-	d.reached.Store(true) // an earlier attempt may have been taken
 	d.retrySoon()
 	return nil
 }
