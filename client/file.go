@@ -151,8 +151,8 @@ func (s *Sandbox) sendPieces(ctx context.Context, x *exchange, req schemas.Write
 		}
 		req.Data, req.DataBase64 = protocol.Split(data)
 		cmd := s.command(schemas.VerbWrite, req)
-		if !req.More {
-			cmd = cmd.changing(opts)
+		if cmd = cmd.changing(opts); req.More && cmd.key == "" {
+			cmd.keyed = false // only a caller's own key can have been used before
 		}
 		reply, err := call[schemas.WriteReply](ctx, x, cmd)
 		if err != nil || !req.More {

@@ -60,13 +60,13 @@ func TestFilesOfAnySizeAreWrittenUnaltered(t *testing.T) {
 	}
 }
 
-func TestOnlyTheLastPieceHasTheKey(t *testing.T) {
+func TestEveryPieceHasTheCallersKey(t *testing.T) {
 	w := newWorld(t)
 	takeWrites(t, w.host, 0)
 	_, err := w.web.WriteFile(t.Context(), "f", bytes.NewReader(noise(schemas.MaxPiece+1)), 0o755|fs.ModeSetuid, client.IdempotencyKey("k"))
 	require.NoError(t, err)
 	sent := w.host.Received(schemas.VerbWrite)
-	assert.Empty(t, sent[0].Header.Get(schemas.HeaderIdempotencyKey))
+	assert.Equal(t, "k", sent[0].Header.Get(schemas.HeaderIdempotencyKey))
 	assert.Equal(t, "k", sent[len(sent)-1].Header.Get(schemas.HeaderIdempotencyKey))
 	assert.EqualValues(t, 0o4755, requests[schemas.WriteRequest](t, w.host, schemas.VerbWrite)[0].Mode)
 }

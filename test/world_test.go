@@ -41,6 +41,7 @@ type world struct {
 
 // eachSize runs a test on one server and on three.
 func eachSize(t *testing.T, test func(*testing.T, *world)) {
+	t.Parallel()
 	for _, replicas := range []int{1, 3} {
 		t.Run(fmt.Sprintf("R%d", replicas), func(t *testing.T) { test(t, newWorld(t, replicas)) })
 	}
@@ -56,6 +57,9 @@ type template struct {
 }
 
 func newWorld(t testing.TB, replicas int) *world {
+	if t, ok := t.(*testing.T); ok {
+		t.Parallel()
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*patience)
 	t.Cleanup(cancel)
 	w := &world{t: t, ctx: ctx}

@@ -75,7 +75,7 @@ func (a *Agent) routes() map[guestproto.Method]method {
 		guestproto.MethodWait: blocking(func(ctx context.Context, t guestproto.Target) (guestproto.Process, error) {
 			return a.procs.Wait(ctx, t.ID)
 		}),
-		guestproto.MethodSignal: action(func(r guestproto.SignalRequest) error { return a.procs.Signal(r.ID, r.Signal) }),
+		guestproto.MethodSignal: action(a.procs.Signal),
 		guestproto.MethodStdin: blocking(func(ctx context.Context, r guestproto.StdinRequest) (guestproto.Empty, error) {
 			return guestproto.Empty{}, a.procs.Stdin(ctx, r)
 		}),

@@ -86,7 +86,7 @@ func TestFailedExecIsAnExit(t *testing.T) {
 		require.Equal(t, code, r.Process.ExitCode)
 		require.Contains(t, string(r.Stderr), path)
 		require.NoError(t, b.Stdin(b.ctx, path, 0, []byte("x"), true))
-		require.NoError(t, b.Signal(b.ctx, path, 0))
+		require.NoError(t, b.Signal(b.ctx, guestproto.SignalRequest{ID: path, Signal: 0}))
 	}
 }
 
@@ -102,11 +102,11 @@ func TestSignalTimeoutAndForgetEndTheWholeGroup(t *testing.T) {
 		require.Zero(t, b.finish(reader).Process.ExitCode)
 		return id
 	}
-	id := gone(func(id string) { require.NoError(t, b.Signal(b.ctx, id, 15)) })
+	id := gone(func(id string) { require.NoError(t, b.Signal(b.ctx, guestproto.SignalRequest{ID: id, Signal: 15})) })
 	p := b.finish(id).Process
 	require.Equal(t, guestproto.Process{ID: id, PID: p.PID, Exited: true, ExitCode: 143, Signal: 15}, p)
-	require.NoError(t, b.Signal(b.ctx, id, 9))
-	requireCode(t, schemas.CodeInvalid, b.Signal(b.ctx, id, 65))
+	require.NoError(t, b.Signal(b.ctx, guestproto.SignalRequest{ID: id, Signal: 9}))
+	requireCode(t, schemas.CodeInvalid, b.Signal(b.ctx, guestproto.SignalRequest{ID: id, Signal: 65}))
 
 	id = gone(func(id string) { require.NoError(t, b.Forget(b.ctx, id)) })
 	_, err := b.Wait(b.ctx, id)

@@ -68,9 +68,9 @@ func (c *Client) Wait(ctx context.Context, id string) (guestproto.Process, error
 	return p, nil
 }
 
-// Signal sends sig to the process's group. It does nothing once it has exited.
-func (c *Client) Signal(ctx context.Context, id string, sig int) error {
-	return c.do(ctx, guestproto.MethodSignal, guestproto.SignalRequest{ID: id, Signal: sig})
+// Signal sends a signal to the process's group. It does nothing once it has exited.
+func (c *Client) Signal(ctx context.Context, req guestproto.SignalRequest) error {
+	return c.do(ctx, guestproto.MethodSignal, req)
 }
 
 // Stdin writes data at offset, counted from the end of Spec.Input, and blocks

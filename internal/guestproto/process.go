@@ -67,6 +67,8 @@ type Target struct {
 type SignalRequest struct {
 	ID     string `msgpack:"id"`
 	Signal int    `msgpack:"signal"`
+	// Operation, if set, makes a repeat under the same name do nothing.
+	Operation string `msgpack:"operation,omitempty"`
 }
 
 // StdinRequest is a piece of stdin. Offset counts from the end of Spec.Input.

@@ -26,6 +26,8 @@ type step struct {
 	// decide is nil for a detached start, which is in the log already and only
 	// needs a snapshot.
 	decide func(sandbox.State) sandbox.Change
+	// always asks for a snapshot whatever the sandbox's durability.
+	always bool
 	done   chan error
 }
 
@@ -50,15 +52,19 @@ type upload struct {
 
 // acknowledge returns once a step is as durable as the sandbox promises.
 func (r *Run) acknowledge(ctx context.Context, cause sandbox.Cause, decide func(sandbox.State) sandbox.Change) error {
-	st := &step{cause: cause, decide: decide, done: make(chan error, 1)}
+	return r.submit(ctx, &step{cause: cause, decide: decide})
+}
+
+func (r *Run) submit(ctx context.Context, st *step) error {
+	st.done = make(chan error, 1)
 	_, err := onActor(ctx, r, func(a *actor) (struct{}, error) {
 		switch {
-		case a.view.State.Spec.Durability == schemas.DurabilityStep:
+		case st.always || a.view.State.Spec.Durability == schemas.DurabilityStep:
 			r.steps = append(r.steps, st)
-		case decide == nil:
+		case st.decide == nil:
 			st.done <- nil
 		default:
-			st.done <- a.commit(r, cause, decide)
+			st.done <- a.commit(r, st.cause, st.decide)
 		}
 		return struct{}{}, nil
 	})

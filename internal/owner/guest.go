@@ -11,8 +11,8 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-// exitGrace is how long a signal waits for its process to exit, so that the
-// two share a snapshot and the reply shows the end.
+// exitGrace is how long a signal or the end of input waits for its process to
+// exit, so that the two share a snapshot.
 const exitGrace = time.Second
 
 // Exec logs and starts a process, and returns its id. A program that cannot
@@ -83,24 +83,48 @@ func (r *Run) Stdin(ctx context.Context, req guestproto.StdinRequest, wait time.
 	case schemas.CodeOf(err) == schemas.CodeNotFound: // it has just ended
 		return true, nil
 	}
+	if err == nil && req.EOF {
+		err = r.secureInput(ctx, req.ID)
+	}
 	return err == nil, err
 }
 
+// secureInput returns once no recovery can take a process back to before the end
+// of its input. Lost input shows as a gap at the next piece, but after the last
+// there is none, and the process would wait for ever.
+func (r *Run) secureInput(ctx context.Context, id string) (err error) {
+	if r.exitsSoon(ctx, id) {
+		err = r.Await(ctx, id)
+	} else {
+		err = r.submit(ctx, &step{always: true})
+	}
+	if schemas.CodeOf(err) == schemas.CodeStorageFull {
+		return nil // the sandbox still runs commands, and their exits report it
+	}
+	return err
+}
+
 // Signal signals a process's group, and returns once that is acknowledged.
-func (r *Run) Signal(ctx context.Context, cause sandbox.Cause, id string, signal int) error {
-	err := tell(ctx, r, func(ctx context.Context) error { return r.vm.Guest.Signal(ctx, id, signal) })
+func (r *Run) Signal(ctx context.Context, cause sandbox.Cause, req guestproto.SignalRequest) error {
+	id, signal := req.ID, req.Signal
+	err := tell(ctx, r, func(ctx context.Context) error { return r.vm.Guest.Signal(ctx, req) })
 	if schemas.CodeOf(err) == schemas.CodeNotFound { // it has just ended
 		return errors.Join(r.Await(ctx, id), ErrMoved)
 	} else if err != nil {
 		return err
 	}
-	grace, cancel := context.WithTimeout(ctx, exitGrace)
-	defer cancel()
-	_, stillRuns := r.vm.Guest.Wait(grace, id)
-	if err := r.acknowledge(ctx, cause, func(s sandbox.State) sandbox.Change { return s.SignalProcess(id, signal) }); err != nil || stillRuns != nil {
+	exited := r.exitsSoon(ctx, id)
+	if err := r.acknowledge(ctx, cause, func(s sandbox.State) sandbox.Change { return s.SignalProcess(id, signal) }); err != nil || !exited {
 		return err
 	}
 	return r.Await(ctx, id)
+}
+
+func (r *Run) exitsSoon(ctx context.Context, id string) bool {
+	grace, cancel := context.WithTimeout(ctx, exitGrace)
+	defer cancel()
+	_, err := r.vm.Guest.Wait(grace, id)
+	return err == nil || schemas.CodeOf(err) == schemas.CodeNotFound
 }
 
 // Write sends a piece of an upload. The last one returns once it is acknowledged.

@@ -58,14 +58,15 @@ func (a *actor) reconcile(r *Run) {
 		}
 	}
 	// The log may have ended a process since the snapshot. If it still runs
-	// there, its end has been reported as lost, and it must not happen twice.
+	// there, its end has been reported as lost, and nothing could reach it.
 	if !s.Snapshot.Memory || len(s.Ended) == 0 {
 		return
 	}
 	known, err := call(r.ctx, r, 0, r.vm.Guest.Processes)
 	for _, p := range known {
 		logged := s.Process(p.ID)
-		if (logged == nil && p.Exited) || (logged != nil && !slices.Contains(s.Running, logged)) {
+		// One that the log neither has nor can have forgotten was lost to damage, and runs on.
+		if spared := logged == nil && !p.Exited && len(s.Ended) < sandbox.MaxEnded; !spared && !slices.Contains(s.Running, logged) {
 			err = errors.Join(err, r.forget(p.ID))
 		}
 	}

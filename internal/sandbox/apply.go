@@ -72,7 +72,22 @@ func (s State) applyTransition(e events.Event, d schemas.SandboxEvent) State {
 	}
 	if d.To == schemas.StateDeleted {
 		s.Snapshot, s.Spec.Env, s.Unsaved, s.UnsavedMore = schemas.Snapshot{}, "", nil, 0
-		s.Commands = without(s.Commands, func(c *Command) bool { return c.Pending })
+		s = s.settleCreate(e, d)
+	}
+	return s
+}
+
+// settleCreate ends a create whose sandbox is deleted before it has started. If
+// its own boot failed it may be tried again; otherwise it must not undo the rm.
+func (s State) settleCreate(e events.Event, d schemas.SandboxEvent) State {
+	i := slices.IndexFunc(s.Commands, func(c *Command) bool { return c.Pending })
+	if i < 0 {
+		return s
+	}
+	key := s.Commands[i].Key
+	s.Commands = without(s.Commands, func(c *Command) bool { return c.Pending })
+	if d.Reason == schemas.ReasonRequested || e.Type == schemas.EventReset {
+		s.Commands = push(s.Commands, &Command{Key: key, Sequence: e.Sequence}, Window)
 	}
 	return s
 }
@@ -157,7 +172,11 @@ func (s State) update(id string, change func(*Process)) State {
 	s.Running[i] = &p
 	if p.State != schemas.ProcessRunning {
 		s.Running = without(s.Running, func(q *Process) bool { return q == &p })
-		s.Ended = push(s.Ended, &p, Window)
+		s.Ended = push(s.Ended, &p, MaxEnded)
+		if i := len(s.Ended) - 1 - Window; i >= 0 {
+			older := *s.Ended[i]
+			older.RequestID, older.Actor, s.Ended[i] = "", "", &older
+		}
 	}
 	return s
 }

@@ -76,7 +76,8 @@ func (m *model) check(t *rapid.T) {
 	var folded sandbox.State
 	require.NoError(t, json.Unmarshal([]byte(marshal(t, m.State)), &folded))
 	require.Equal(t, m.State, folded, "a fold is the state")
-	require.LessOrEqual(t, max(len(m.Unsaved), len(m.Ended), len(m.Commands)), sandbox.Window)
+	require.LessOrEqual(t, max(len(m.Unsaved), len(m.Commands)), sandbox.Window)
+	require.LessOrEqual(t, len(m.Ended), sandbox.MaxEnded)
 	require.Equal(t, m.Status == schemas.StateRunning, m.Describe(web).Host != "")
 	if m.Status == schemas.StateStopped || m.Status == schemas.StateDeleted {
 		require.Empty(t, m.Running)

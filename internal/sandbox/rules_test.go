@@ -106,11 +106,34 @@ func TestKeysOutliveDeletionButNotTheirWindow(t *testing.T) {
 	h.do(h.Start(schemas.ReasonRequested, true, nil))
 	for i := range sandbox.Window - 1 {
 		h.commit(keyed(fmt.Sprint("write", i)), h.WriteFile(file))
+	}
+	for i := range sandbox.MaxEnded - 1 {
 		h.do(h.LoseProcess(h.exec(fmt.Sprint("exec", i), false)))
 	}
 	require.Equal(t, []string{"exec", "rm"}, known())
 	h.do(h.LoseProcess(h.exec("last", false)))
 	require.Equal(t, []string{"rm"}, known())
+	for _, verb := range []string{schemas.VerbExec, schemas.VerbCreate} {
+		require.True(t, h.MayHaveForgotten(verb, 0), verb)
+		require.False(t, h.MayHaveForgotten(verb, h.Sequence-sandbox.Window), verb)
+	}
+}
+
+func TestOneEventCannotEndAProcessAndForgetIt(t *testing.T) {
+	h := running(t)
+	for i := range sandbox.MaxRunning {
+		h.exec(fmt.Sprint(i), false)
+	}
+	h.do(h.Stop(nil))
+	require.Equal(t, schemas.ProcessInterrupted, h.ProcessByKey("0").State)
+}
+
+func TestRemovalSettlesACreateThatHasNotStarted(t *testing.T) {
+	h := running(t)
+	h.do(h.Delete(schemas.ReasonRequested, ""))
+	h.commit(keyed("again"), h.Create("second", spec, image, "host", "i"))
+	h.do(h.Delete(schemas.ReasonRequested, ""))
+	require.Equal(t, &sandbox.Command{Key: *keyed("again").Key, Sequence: h.Sequence}, h.CommandByKey("again"))
 }
 
 func TestRunningProcessesAreLimitedAndNeverForgotten(t *testing.T) {

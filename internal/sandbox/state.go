@@ -15,8 +15,10 @@ import (
 const (
 	// MaxRunning is how many processes may run in one sandbox.
 	MaxRunning = 256
-	// Window is how many ended processes are remembered, and how many other
-	// keyed commands. It is the reach of an idempotency key.
+	// MaxEnded is how many ended processes are remembered. One event can end all
+	// that run, and whoever waits for them must still find them afterwards.
+	MaxEnded = 2 * MaxRunning
+	// Window is how many other keyed commands are remembered.
 	Window = 128
 	// MaxRecoveries is how many recoveries may follow one checkpoint.
 	MaxRecoveries = 3
@@ -75,11 +77,12 @@ type Failure struct {
 // Process is a program that exec started.
 type Process struct {
 	schemas.Process
-	UID       string      `json:"uid"`
-	Key       schemas.Key `json:"key"`
-	RequestID string      `json:"requestid,omitempty"`
-	Actor     string      `json:"actor,omitempty"`
-	Retry     bool        `json:"retry,omitempty"`
+	UID string      `json:"uid"`
+	Key schemas.Key `json:"key"`
+	// RequestID and Actor are dropped once Window more have ended, to save room.
+	RequestID string `json:"requestid,omitempty"`
+	Actor     string `json:"actor,omitempty"`
+	Retry     bool   `json:"retry,omitempty"`
 	// Since is the sequence of the event that last had it started.
 	Since uint64 `json:"since"`
 	// Output is the object with its output, once it has exited.
@@ -137,6 +140,15 @@ func (s State) Key(hash string) (schemas.Key, bool) {
 		return c.Key, true
 	}
 	return schemas.Key{}, false
+}
+
+// MayHaveForgotten reports whether a key for verb could have been used after the
+// event with the given sequence, and have left the state again.
+func (s State) MayHaveForgotten(verb string, sequence uint64) bool {
+	if verb == schemas.VerbExec {
+		return len(s.Ended) == MaxEnded && s.Sequence > sequence+MaxEnded-MaxRunning
+	}
+	return len(s.Commands) == Window && s.Commands[0].Sequence > sequence+1
 }
 
 // Holds reports whether the newest snapshot has the process in its memory.

@@ -140,7 +140,7 @@ func TestTheLargestStateAndItsRecoveryFitInOneMessage(t *testing.T) {
 			}
 			s.append(cause(), s.State.Create("uid", large, image, "host", "i"))
 			s.append(cause(), s.State.Start(schemas.ReasonRequested, true, new(s.snapshot())))
-			for range sandbox.Window {
+			for range sandbox.MaxEnded {
 				s.append(cause(), s.State.FinishProcess(schemas.ProcessEvent{ID: s.exec(cause(), false), ExitCode: new(0), Output: id()}))
 			}
 			for range sandbox.MaxRunning {

@@ -47,6 +47,10 @@ type command struct {
 	// wakes names the one rest that the command is sure to end: it is the value
 	// of restOf for the state first seen, or zero.
 	wakes uint64
+	// sentAt is the log's sequence when the command first went to a host.
+	sentAt uint64
+	// upload is the key that a write's last piece is going to have.
+	upload string
 	// replayed says that the key had been used before the command arrived.
 	replayed bool
 }
@@ -83,7 +87,11 @@ func parse(m *nats.Msg, prefix string) (*command, error) {
 		return c, err
 	}
 	// Only the last piece of a write changes anything for good.
-	if w, ok := c.request.(*schemas.WriteRequest); !verb.Keyed || (ok && w.More) {
+	if w, ok := c.request.(*schemas.WriteRequest); ok && w.More {
+		c.key, c.upload = "", c.key
+		return c, nil
+	}
+	if !verb.Keyed {
 		c.key = ""
 		return c, nil
 	}
@@ -175,6 +183,11 @@ func hash(data []byte) string {
 }
 
 func (c *command) keyHash() string { return hash([]byte(c.key)) }
+
+// operation names the command to the guest, which does nothing twice under one
+// name. It remembers that in the same memory as the effect, so a recovery keeps
+// both or neither.
+func (c *command) operation() string { return hash([]byte(c.key + "\n" + c.digest)) }
 
 // cause is for the event that settles the command. A request that may hold
 // secrets leaves its digest out, since a guess could be checked against it.

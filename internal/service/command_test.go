@@ -53,7 +53,8 @@ func TestHeaders(t *testing.T) {
 func TestOneSandboxCannotCrowdOutTheRest(t *testing.T) {
 	f := newInFlight()
 	enter := func(name, verb, reply string) (func(), error) {
-		return f.enter(&nats.Msg{Subject: name + verb, Reply: reply}, &command{address: schemas.Address{Name: name}, verb: verb})
+		_, leave, err := f.enter(t.Context(), &nats.Msg{Subject: name + verb, Reply: reply}, &command{address: schemas.Address{Name: name}, verb: verb})
+		return leave, err
 	}
 	leave, err := enter("busy", "wait", "inbox")
 	require.NoError(t, err)

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -9,14 +10,25 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
+// planWrite drops the early pieces of an upload that has been made before, since
+// a tar would be unpacked again. The last piece gets the first outcome.
+func (a *attempt) planWrite(ctx context.Context) (any, error) {
+	if _, used := a.State.Key(hash([]byte(a.upload))); used && a.upload != "" {
+		req := a.request.(*schemas.WriteRequest)
+		return schemas.WriteReply{Path: req.Path, Size: req.Offset + int64(len(req.DataBase64))}, nil
+	}
+	return a.needGuest(ctx)
+}
+
 func (a *attempt) write(ctx context.Context) (any, error) {
 	req := a.request.(*schemas.WriteRequest)
-	r, err := a.runOnce(ctx)
+	r, err := a.run(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return r.Write(ctx, a.cause(), a.digest, guestproto.WriteRequest{
-		Transfer: req.Transfer, Path: req.Path, Tar: req.Tar, Mode: req.Mode, Offset: req.Offset, Data: req.DataBase64, More: req.More,
+		Transfer: cmp.Or(req.Transfer, a.operation()), Path: req.Path, Tar: req.Tar, Mode: req.Mode,
+		Offset: req.Offset, Data: req.DataBase64, More: req.More,
 	})
 }
 

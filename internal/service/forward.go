@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -42,6 +43,7 @@ func (absentError) Is(target error) bool { return target == owner.ErrMoved }
 
 // sendTo has host run its half of the command.
 func (a *attempt) sendTo(ctx context.Context, host schemas.Host, h handler) (any, error) {
+	a.sentAt = cmp.Or(a.sentAt, a.Sequence())
 	switch {
 	case host.Incarnation != a.self.Incarnation && a.forwarded:
 		return nil, errElsewhere
@@ -52,8 +54,16 @@ func (a *attempt) sendTo(ctx context.Context, host schemas.Host, h handler) (any
 	}
 	// Copies share one outcome, so one that waited behind a failure does not
 	// run after the caller has heard of it.
-	reply, err, _ := a.flights.Do(a.address.String()+" "+a.verb+" "+a.keyHash()+" "+a.digest, func() (any, error) { return h.onHost(a, ctx) })
-	return reply, err
+	own := *a // the flight may outlast this copy
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case outcome := <-a.flights.DoChan(a.address.String()+" "+a.verb+" "+a.operation(), func() (_ any, err error) {
+		defer own.contain(&err)
+		return h.onHost(&own, own.ctx)
+	}):
+		return outcome.Val, outcome.Err
+	}
 }
 
 // forward sends c to a peer, and waits for as long as that peer is alive.
@@ -61,7 +71,7 @@ func (n *Node) forward(ctx context.Context, host schemas.Host, c *command) (any,
 	msg := &nats.Msg{
 		Subject: hostPrefix(host.Incarnation) + c.address.String() + "." + c.verb, Reply: n.conn.NewInbox(), Data: c.body,
 		Header: nats.Header{
-			schemas.HeaderIdempotencyKey: {c.key}, schemas.HeaderRequestID: {c.requestID}, schemas.HeaderActor: {c.actor},
+			schemas.HeaderIdempotencyKey: {cmp.Or(c.key, c.upload)}, schemas.HeaderRequestID: {c.requestID}, schemas.HeaderActor: {c.actor},
 			headerWakes: {strconv.FormatUint(c.wakes, 10)},
 		},
 	}

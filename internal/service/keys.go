@@ -13,7 +13,12 @@ import (
 // and an unfinished create have none yet, and go on to their handlers.
 func (a *attempt) replay(ctx context.Context) (reply any, settled bool, err error) {
 	key, used := a.State.Key(a.keyHash())
-	if a.key == "" || !used {
+	switch {
+	case a.key == "":
+		return nil, false, nil
+	case !used && a.sentAt > 0 && a.State.MayHaveForgotten(a.verb, a.sentAt):
+		return nil, false, schemas.Errorf(schemas.CodeInterrupted, "so many commands have passed this one that its outcome is no longer known")
+	case !used:
 		return nil, false, nil
 	}
 	if err := a.checkSame(ctx, key); err != nil {
@@ -66,6 +71,9 @@ func (a *attempt) outcome(ctx context.Context, first *sandbox.Command) (any, err
 			}
 		}
 		return nil, noProcess(kill.ID)
+	}
+	if a.verb == schemas.VerbCreate && !then.State.Exists() {
+		return nil, schemas.Errorf(schemas.CodeInterrupted, "sandbox %q was deleted while it was being created", a.address.Name)
 	}
 	return then.State.Describe(a.address), nil
 }

@@ -20,12 +20,14 @@ import (
 const (
 	// stdinOffer is how long a piece of input waits for its process to read.
 	stdinOffer = 2 * time.Second
+	// listedEnded is how many ended processes a list shows, so that it fits a reply.
+	listedEnded = 128
 	// maxArgv bounds the JSON of one process's arguments in a list.
 	maxArgv = 1 << 10
 )
 
 func noProcess(id string) error {
-	return schemas.Errorf(schemas.CodeNotFound, "there is no process %q: `ps` lists those that run and the last %d that ended", id, sandbox.Window)
+	return schemas.Errorf(schemas.CodeNotFound, "there is no process %q: `ps` lists those that run and the last %d that ended", id, listedEnded)
 }
 
 // process finds a process. One that a deletion interrupted is still found, so
@@ -48,7 +50,7 @@ func (a *attempt) ps(ctx context.Context) (any, error) {
 	}
 	listed := slices.Clone(s.Running)
 	if a.request.(*schemas.PSRequest).All {
-		listed = slices.DeleteFunc(append(listed, s.Ended...), func(p *sandbox.Process) bool { return p.UID != s.UID })
+		listed = slices.DeleteFunc(append(listed, s.Ended[max(0, len(s.Ended)-listedEnded):]...), func(p *sandbox.Process) bool { return p.UID != s.UID })
 	}
 	// An id is a letter and the sequence of the start.
 	slices.SortFunc(listed, func(p, q *sandbox.Process) int {
@@ -139,30 +141,17 @@ func (a *attempt) kill(ctx context.Context) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := a.runOnce(ctx)
+	r, err := a.run(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := r.Signal(ctx, a.cause(), req.ID, signal); err != nil {
+	if err := r.Signal(ctx, a.cause(), guestproto.SignalRequest{ID: req.ID, Signal: signal, Operation: a.operation()}); err != nil {
 		return nil, err
 	}
 	if p := r.State().Process(req.ID); p != nil {
 		return p.Process, nil
 	}
 	return nil, owner.ErrMoved
-}
-
-// runOnce is run for a command that acts in the guest before it is logged. A
-// copy of it may have finished since this attempt read the log.
-func (a *attempt) runOnce(ctx context.Context) (*owner.Run, error) {
-	r, err := a.run(ctx)
-	if err != nil || a.key == "" {
-		return r, err
-	}
-	if _, used := r.State().Key(a.keyHash()); used {
-		return nil, owner.ErrMoved
-	}
-	return r, nil
 }
 
 func (a *attempt) planStdin(ctx context.Context) (any, error) {

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -29,9 +30,10 @@ func (n *Node) receive(m *nats.Msg, prefix string) {
 	if err == nil && !n.Lease.Valid() {
 		err = errFenced
 	}
+	var ctx context.Context
 	var leave func()
 	if err == nil {
-		leave, err = n.inFlight.enter(m, c)
+		ctx, leave, err = n.inFlight.enter(n.ctx, m, c)
 	}
 	switch {
 	case errors.Is(err, errRepeat):
@@ -40,7 +42,7 @@ func (n *Node) receive(m *nats.Msg, prefix string) {
 	default:
 		go func() {
 			defer leave()
-			reply, err := n.serve(c)
+			reply, err := n.serve(ctx, c)
 			if m.Reply != "" || !n.leftEvent(c) {
 				n.respond(m.Reply, c, reply, err)
 			}
@@ -48,21 +50,26 @@ func (n *Node) receive(m *nats.Msg, prefix string) {
 	}
 }
 
-// serve keeps a bug in one command from taking every VM down with the agent.
-func (n *Node) serve(c *command) (reply any, err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("the host failed on this command: %v", p)
-			n.Logger.Error("panic", "stack", string(debug.Stack()))
-		}
-		if schemas.CodeOf(err) == schemas.CodeInternal && !errors.Is(err, owner.ErrMoved) {
-			n.Logger.Error("command failed", "sandbox", c.address.Key(), "verb", c.verb, "error", err)
-		}
-	}()
-	if reply, err = n.dispatch(n.ctx, c); err != nil && n.ctx.Err() != nil {
+func (n *Node) serve(ctx context.Context, c *command) (reply any, err error) {
+	defer n.contain(&err)
+	switch reply, err = n.dispatch(ctx, c); {
+	case err == nil:
+	case n.ctx.Err() != nil:
 		err = errGoing
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	case schemas.CodeOf(err) == schemas.CodeInternal && !errors.Is(err, owner.ErrMoved):
+		n.Logger.Error("command failed", "sandbox", c.address.Key(), "verb", c.verb, "error", err)
 	}
 	return reply, err
+}
+
+// contain keeps a bug in one command from taking every VM down with the agent.
+func (n *Node) contain(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("the host failed on this command: %v", p)
+		n.Logger.Error("panic", "error", *err, "stack", string(debug.Stack()))
+	}
 }
 
 // leftEvent reports whether the log has an event that settles c.

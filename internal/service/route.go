@@ -65,7 +65,7 @@ func handlerOf(verb string) handler {
 	case schemas.VerbStdin:
 		return handler{(*attempt).planStdin, (*attempt).stdin}
 	case schemas.VerbWrite:
-		return handler{(*attempt).needGuest, (*attempt).write}
+		return handler{(*attempt).planWrite, (*attempt).write}
 	case schemas.VerbRead:
 		return handler{(*attempt).needGuest, (*attempt).read}
 	case schemas.VerbPS:

@@ -46,6 +46,7 @@ type process struct {
 	stdin          *input // nil if the program could not be executed
 	stdout, stderr *stream
 	marks          guestproto.Marks
+	signalled      []string // the latest operations
 	timeout        *time.Timer
 	done           chan struct{} // closed on exit
 	changed        chan struct{} // if not nil, closed on new output
@@ -124,18 +125,25 @@ func (t *Table) Wait(ctx context.Context, id string) (guestproto.Process, error)
 	}
 }
 
-// Signal sends sig to the process's group, unless the process has exited.
-func (t *Table) Signal(id string, sig int) error {
-	if sig < 0 || sig > guestproto.MaxSignal {
-		return guestproto.Errorf(guestproto.CodeInvalid, "there is no signal %d", sig)
+// maxSignalled is how many named signals a process remembers.
+const maxSignalled = 128
+
+// Signal signals the process's group, unless the process has exited.
+func (t *Table) Signal(req guestproto.SignalRequest) error {
+	if req.Signal < 0 || req.Signal > guestproto.MaxSignal {
+		return guestproto.Errorf(guestproto.CodeInvalid, "there is no signal %d", req.Signal)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p, err := t.find(id)
-	if err == nil {
-		p.signal(syscall.Signal(sig))
+	p, err := t.find(req.ID)
+	if err != nil || slices.Contains(p.signalled, req.Operation) {
+		return err
 	}
-	return err
+	if req.Operation != "" {
+		p.signalled = append(p.signalled[max(0, len(p.signalled)+1-maxSignalled):], req.Operation)
+	}
+	p.signal(syscall.Signal(req.Signal))
+	return nil
 }
 
 // Forget frees a process, if it is known, and kills its group if it still runs.
