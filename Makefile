@@ -6,7 +6,7 @@ lint_dir := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI)
 
 PREFIX ?= /usr/local
 
-.PHONY: build install packages setup run demo test lint bench
+.PHONY: build install packages setup run demo test test-long test-packages lint bench
 
 # The guest agent is PID 1 of a VM that may have no C library.
 build:
@@ -28,10 +28,14 @@ run: packages build
 demo: setup
 	@scripts/demo.sh
 
-# Packages run one at a time, since those that boot VMs want the cores.
-test: lint $(nats_dir)/nats
+# The end-to-end suite runs by itself, since its VMs want the cores.
+test: SHORT := -short
+test test-long: test-packages lint setup $(nats_dir)/nats
+	GORACE=atexit_sleep_ms=0 go test -race -p 2 -timeout 20m $$(go list ./... | grep -v '/test$$')
+	PATH="$(nats_dir):$$PATH" go test -race $(SHORT) -timeout 1h ./test
+
+test-packages:
 	@scripts/install-packages.sh test
-	PATH="$(nats_dir):$$PATH" go test -race -p 1 -timeout 30m ./...
 
 lint: $(lint_dir)/golangci-lint
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }

@@ -65,7 +65,7 @@ func TestProcessOutlivesItsHost(t *testing.T) {
 }
 
 func TestPausedSandboxOutlivesHostProjectionsAndNATS(t *testing.T) {
-	eachSize(t, func(t *testing.T, w *world) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a, projector := w.host("a"), w.projector()
 		b, identity := startKeeper(w)
 		require.Empty(t, b.pause().Host)

@@ -11,7 +11,7 @@ import (
 )
 
 func TestStalledHostCommitsNothingAndEndsItsVM(t *testing.T) {
-	eachSize(t, func(t *testing.T, w *world) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		// Its next checkpoint is overdue by the time it is let go.
 		a := w.host("a", "--checkpoint-interval", "2s")
 		b := w.create("web", schemas.CreateRequest{})
@@ -32,8 +32,8 @@ func TestStalledHostCommitsNothingAndEndsItsVM(t *testing.T) {
 			hosts, err := w.client.Hosts(w.ctx)
 			return err == nil && len(hosts) == 2 && hosts[0].State == schemas.HostAlive
 		})
-		for _, e := range b.history()[takeover.Event.Sequence-1:] {
-			require.Equal(t, "b", e.Host, "event %d, %s", e.Event.Sequence, e.Type)
+		for _, e := range b.history()[takeover.Sequence-1:] {
+			require.Equal(t, "b", e.Host, "event %d, %s", e.Sequence, e.Type)
 		}
 		b.requireSteps(2)
 		require.Equal(t, "a", w.create("other", schemas.CreateRequest{Host: "a"}).get().Host)
@@ -41,7 +41,7 @@ func TestStalledHostCommitsNothingAndEndsItsVM(t *testing.T) {
 }
 
 func TestOutageOfNATSRollsNothingBack(t *testing.T) {
-	eachSize(t, func(t *testing.T, w *world) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		// With interval durability, any recovery at all would lose the step.
 		b := w.create("web", schemas.CreateRequest{Durability: schemas.DurabilityInterval})
@@ -85,6 +85,9 @@ func TestOutageOfNATSRollsNothingBack(t *testing.T) {
 }
 
 func TestStepsGoOnThroughTheLossOfAServer(t *testing.T) {
+	if testing.Short() {
+		t.Skip("`make test-long` runs it")
+	}
 	w := newWorld(t, 3)
 	w.host("a", "--lease", "10s")
 	b := w.create("web", schemas.CreateRequest{})

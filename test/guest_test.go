@@ -106,7 +106,7 @@ func TestCheckpointsAreInvisibleToStreams(t *testing.T) {
 }
 
 func TestConcurrentStepsShareSnapshots(t *testing.T) {
-	eachSize(t, func(t *testing.T, w *world) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		w.host("b")
 		b := w.create("web", schemas.CreateRequest{Host: "a"})

@@ -35,7 +35,8 @@ func run(m *testing.M) (code int, err error) {
 	cli, agent, natsServer = filepath.Join(scratch, "sandstate"), filepath.Join(scratch, "agent"), filepath.Join(scratch, "nats-server")
 	build := []string{"go", "build", "-tags=failpoints", "-o", agent, "../cmd/sandstate"}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		build = slices.Insert(build, 2, "-race")
+		// Instrumented, compression alone would make a boot take ten times as long.
+		build = slices.Insert(build, 2, "-race", "-gcflags=github.com/klauspost/compress/...=-race=false")
 	}
 	for _, argv := range [][]string{
 		{"env", "CGO_ENABLED=0", "go", "build", "-trimpath", "-ldflags=-s -w", "-o", scratch, "../cmd/sandstate-guest"},

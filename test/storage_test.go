@@ -46,7 +46,7 @@ const (
 )
 
 func TestPauseIntoFullStorage(t *testing.T) {
-	eachSize(t, func(t *testing.T, w *world) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		b := w.create("web", schemas.CreateRequest{Durability: schemas.DurabilityInterval})
 		b.startCounter()
@@ -131,7 +131,7 @@ func TestDamagedLayerIsCorrupt(t *testing.T) {
 }
 
 func TestDamagedLogIsCorrupt(t *testing.T) {
-	eachSize(t, func(t *testing.T, w *world) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		changed, missing := w.create("changed", schemas.CreateRequest{}), w.create("missing", schemas.CreateRequest{})
 		changed.startCounter()

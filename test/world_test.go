@@ -47,6 +47,15 @@ func eachSize(t *testing.T, test func(*testing.T, *world)) {
 	}
 }
 
+// eachSizeIfLong leaves the run on three servers to `make test-long`.
+func eachSizeIfLong(t *testing.T, test func(*testing.T, *world)) {
+	if testing.Short() {
+		test(t, newWorld(t, 1))
+	} else {
+		eachSize(t, test)
+	}
+}
+
 // templates holds, by replicas, the servers' stores just after init, which
 // saves uploading the images for every test.
 var templates = map[int]*template{1: {}, 3: {}}

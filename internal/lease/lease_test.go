@@ -2,6 +2,7 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -61,7 +62,7 @@ func TestCutOffHostIsFencedBeforeItIsDeadAndStaysDead(t *testing.T) {
 		require.Equal(t, []string{address.String()}, dead.Claims)
 
 		cut.Store(false)
-		eventually(t, func() bool { return context.Cause(lost.Context()) == ErrLost })
+		eventually(t, func() bool { return errors.Is(context.Cause(lost.Context()), ErrLost) })
 		require.True(t, vm.suspended.Load())
 		require.NoError(t, survivor.Peers.Settle(t.Context(), dead))
 		require.Empty(t, survivor.Peers.Abandoned())

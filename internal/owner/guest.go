@@ -96,7 +96,7 @@ func (r *Run) secureInput(ctx context.Context, id string) (err error) {
 	if r.exitsSoon(ctx, id) {
 		err = r.Await(ctx, id)
 	} else {
-		err = r.submit(ctx, &step{always: true})
+		err = r.submit(ctx, &step{cause: r.causeOf(id), always: true})
 	}
 	if schemas.CodeOf(err) == schemas.CodeStorageFull {
 		return nil // the sandbox still runs commands, and their exits report it

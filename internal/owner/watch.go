@@ -82,18 +82,22 @@ func (r *Run) finish(id string, output *string) error {
 	if err != nil && (schemas.CodeOf(err) != schemas.CodeStorageFull || s.Spec.Durability == schemas.DurabilityStep) {
 		return fmt.Errorf("it was done but is not saved yet: %w", err)
 	}
-	var cause sandbox.Cause
-	if p := s.Process(id); p != nil {
-		cause = sandbox.Cause{RequestID: p.RequestID, Actor: p.Actor}
-	}
 	result := schemas.ProcessEvent{ID: id, ExitCode: &exit.ExitCode, Signal: exit.Signal, TimedOut: exit.TimedOut, Output: *output}
-	if err := r.acknowledge(r.ctx, cause, func(s sandbox.State) sandbox.Change { return s.FinishProcess(result) }); err != nil {
+	if err := r.acknowledge(r.ctx, r.causeOf(id), func(s sandbox.State) sandbox.Change { return s.FinishProcess(result) }); err != nil {
 		return err
 	}
 	if *output != "" {
 		go func() { _ = r.forget(id) }() // the guest bounds what it keeps anyway
 	}
 	return nil
+}
+
+// causeOf ties an event to the exec that started a process.
+func (r *Run) causeOf(id string) sandbox.Cause {
+	if p := r.State().Process(id); p != nil {
+		return sandbox.Cause{RequestID: p.RequestID, Actor: p.Actor}
+	}
+	return sandbox.Cause{}
 }
 
 func (r *Run) storeOutput(id string) (string, error) {
