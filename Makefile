@@ -6,7 +6,7 @@ lint_dir := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI)
 
 PREFIX ?= /usr/local
 
-.PHONY: build install packages setup run demo test lint bench
+.PHONY: build install packages setup run demo test test-firecracker lint bench
 
 # The guest agent is PID 1 of a VM that may have no C library.
 build:
@@ -32,6 +32,10 @@ demo: setup
 test: lint $(nats_dir)/nats
 	@scripts/install-packages.sh test
 	PATH="$(nats_dir):$$PATH" go test -race -p 1 -timeout 30m ./...
+
+# Needs firecracker and jailer on PATH. Without KVM or root it uses an emulated host.
+test-firecracker: packages
+	go run ./test/kvmhost -run '^TestReal' ./internal/vmm/firecracker ./test
 
 lint: $(lint_dir)/golangci-lint
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/sandstate/sandstate/test/programs"
 )
 
 // patience bounds every wait. Nothing takes nearly as long unless it is broken.
@@ -32,6 +34,10 @@ func run(m *testing.M) (code int, err error) {
 		return 0, err
 	}
 	defer os.RemoveAll(scratch)
+	if dir := os.Getenv(programs.Variable); dir != "" {
+		cli, agent, natsServer = filepath.Join(dir, programs.CLI), filepath.Join(dir, programs.Agent), filepath.Join(dir, programs.NATS)
+		return m.Run(), nil
+	}
 	cli, agent, natsServer = filepath.Join(scratch, "sandstate"), filepath.Join(scratch, "agent"), filepath.Join(scratch, "nats-server")
 	build := []string{"go", "build", "-tags=failpoints", "-o", agent, "../cmd/sandstate"}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/sandstate/sandstate/internal/guestos"
+	"github.com/sandstate/sandstate/internal/guestos/ext4"
+	"github.com/sandstate/sandstate/test/programs"
+)
+
+// payloadFile is the disk that the emulated host mounts on /payload.
+const payloadFile = "payload.ext4"
+
+// pack writes the payload: programs in bin, and the guests' kernel and the
+// image tiny in cache. It returns the commands to run.
+func (j job) pack(ctx context.Context, work string, assets guestos.Assets) (commands [][]string, err error) {
+	files := append(slices.Clone(j.files), filepath.Join(work, programs.Guest))
+	if j.script != "" {
+		commands = append(commands, []string{"sh", "-c", j.script})
+	}
+	for i, pkg := range j.packages {
+		say("compiling the tests of " + pkg)
+		binary := filepath.Join(work, fmt.Sprintf("%d-%s.test", i, path.Base(pkg)))
+		// The race detector would multiply the cost of emulation.
+		cmd := exec.CommandContext(ctx, "go", "test", "-c", "-vet=off", "-o", binary, pkg)
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return nil, fmt.Errorf("compile the tests of %s: %w\n%s", pkg, err, out)
+		}
+		files = append(files, binary)
+		commands = append(commands, []string{filepath.Base(binary), "-test.v", "-test.timeout=" + j.timeout.String(), "-test.run=" + j.run})
+		if path.Clean(pkg) == "test" {
+			for _, name := range []string{programs.CLI, programs.Agent, programs.NATS} {
+				if err := programs.Build(ctx, work, name); err != nil {
+					return nil, err
+				}
+				files = append(files, filepath.Join(work, name))
+			}
+		}
+	}
+
+	sources := map[string]string{}
+	for _, file := range files {
+		sources["bin/"+filepath.Base(file)] = file
+	}
+	cache := filepath.Dir(assets.Kernel)
+	for _, file := range []string{assets.Kernel, assets.Initrd, assets.Images["tiny"], filepath.Join(cache, "assets.json")} {
+		sources[path.Join("cache", filepath.Base(cache), filepath.Base(file))] = file
+	}
+	tree, err := ext4.NewTree(filepath.Join(work, "payload"))
+	if err != nil {
+		return nil, err
+	}
+	defer tree.Close()
+	for name, file := range sources {
+		if err := addFile(tree, name, file); err != nil {
+			return nil, err
+		}
+	}
+	return commands, tree.WriteImage(ctx, filepath.Join(work, payloadFile))
+}
