@@ -3,7 +3,6 @@
 package main
 
 import (
-	"fmt"
 	"runtime"
 	"runtime/debug"
 
@@ -24,9 +23,5 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	channel, err := machine.OpenChannel()
-	if err != nil {
-		return err
-	}
-	return fmt.Errorf("the channel to the host failed: %w", guest.New(machine, pid1.Home).Serve(channel))
+	return machine.ServeHost(guest.New(machine, pid1.Home).Serve)
 }

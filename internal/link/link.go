@@ -19,6 +19,10 @@ import (
 // MaxMessage is the size of the largest request or reply.
 const MaxMessage = 2 << 20
 
+// VsockPort is where a guest that has vsock listens. Only its root may bind a
+// port below 1024.
+const VsockPort = 700
+
 // version is the newest frame format that this program speaks. A session uses
 // the lower of its two ends' versions.
 const version = 1

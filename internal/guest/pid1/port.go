@@ -12,12 +12,25 @@ import (
 
 const portName = "sandstate"
 
-// OpenChannel opens the virtio-serial port to the host. It never reports an end
+// ServeHost passes connections to the host to serve, from whichever channel the
+// machine has: vsock or a virtio-serial port. It returns when that has failed.
+func (m *Machine) ServeHost(serve func(io.ReadWriteCloser) error) error {
+	if hasVsock() {
+		return serveVsock(serve)
+	}
+	conn, err := openPort()
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("the channel to the host failed: %w", serve(conn))
+}
+
+// openPort opens the virtio-serial port to the host. It never reports an end
 // of file: while no host is connected, reads and writes wait.
-func (m *Machine) OpenChannel() (io.ReadWriteCloser, error) {
+func openPort() (io.ReadWriteCloser, error) {
 	var path string
 	if !await(30*time.Second, func() bool { path = findPort(); return path != "" }) {
-		return nil, fmt.Errorf("there is no virtio-serial port named %q", portName)
+		return nil, fmt.Errorf("there is no virtio-serial port named %q, and no vsock", portName)
 	}
 	f, err := os.OpenFile(path, os.O_RDWR|syscall.O_NONBLOCK, 0)
 	if err != nil {

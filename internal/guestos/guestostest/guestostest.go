@@ -44,6 +44,9 @@ func Assets(t testing.TB, images ...string) guestos.Assets {
 }
 
 func setup(t testing.TB, images []string) (guestos.Assets, error) {
+	if os.Getenv("SANDSTATE_TEST_PROGRAMS") != "" {
+		return guestos.Load("") // on an emulated host, which has a prepared cache and no Go
+	}
 	guest := filepath.Join(t.TempDir(), "sandstate-guest")
 	build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", guest, "github.com/sandstate/sandstate/cmd/sandstate-guest")
 	build.Dir = startDir
