@@ -20,6 +20,8 @@ type File struct {
 	node uint64
 	size int64
 	base *objectstore.Stack
+	// readOnly marks a file from Share.
+	readOnly bool
 
 	life      context.Context // ends on Close or failure, and its cause says which
 	end       context.CancelCauseFunc

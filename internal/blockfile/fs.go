@@ -49,6 +49,8 @@ type FS struct {
 	byNode   map[uint64]*File
 	lastNode uint64 // never reused, so a new file shares no cached page with an old one
 	closed   bool
+
+	shares shares
 }
 
 // Mount starts serving at mountpoint. It creates both folders, and removes the
@@ -65,6 +67,7 @@ func Mount(mountpoint, overlayDir string, store *objectstore.Store, log *slog.Lo
 	fs := &FS{
 		store: store, log: log, overlays: overlays,
 		byName: map[string]*File{}, byNode: map[uint64]*File{}, lastNode: rootNode,
+		shares: shares{byBlob: map[string]*share{}},
 	}
 	if fs.mount, err = newMount(mountpoint, fs); err != nil {
 		return nil, errors.Join(fmt.Errorf("mount %s: %w", mountpoint, err), overlays.Close())
@@ -105,6 +108,10 @@ func (fs *FS) Open(ctx context.Context, name string, blob objectstore.Blob) (*Fi
 	if err != nil {
 		return nil, err
 	}
+	return fs.add(name, base, false)
+}
+
+func (fs *FS) add(name string, base *objectstore.Stack, readOnly bool) (*File, error) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if fs.closed {
@@ -117,6 +124,7 @@ func (fs *FS) Open(ctx context.Context, name string, blob objectstore.Blob) (*Fi
 	if err != nil {
 		return nil, err
 	}
+	f.readOnly = readOnly
 	fs.byName[name], fs.byNode[f.node] = f, f
 	return f, nil
 }

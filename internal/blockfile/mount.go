@@ -103,6 +103,9 @@ func mountDirectly(path string) (int, error) {
 	}
 	options := fmt.Sprintf("fd=%d,rootmode=%o,user_id=%d,group_id=%d,max_read=%d",
 		fd, unix.S_IFDIR, os.Geteuid(), os.Getegid(), maxWrite)
+	if os.Geteuid() == 0 {
+		options += ",allow_other" // for VMMs that are confined: see server.Lookup
+	}
 	if err := unix.Mount(fsName, path, "fuse."+fsName, unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, options); err != nil {
 		return 0, errors.Join(err, unix.Close(fd))
 	}

@@ -46,7 +46,12 @@ func (s *server) attr(f *File) fuse.Attr {
 	return a
 }
 
-func (s *server) Lookup(_ <-chan struct{}, _ *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+// Lookup serves only this process's user. Since names are not cached, any other
+// reaches just the files that it is handed, as descriptors or bind mounts.
+func (s *server) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	if in.Uid != s.owner.Uid {
+		return fuse.EACCES
+	}
 	f := s.fs.named(name)
 	if f == nil {
 		return fuse.ENOENT
@@ -80,7 +85,12 @@ func (s *server) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut
 	return fuse.OK
 }
 
-func (s *server) OpenDir(<-chan struct{}, *fuse.OpenIn, *fuse.OpenOut) fuse.Status { return fuse.OK }
+func (s *server) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, _ *fuse.OpenOut) fuse.Status {
+	if in.Uid != s.owner.Uid {
+		return fuse.EACCES
+	}
+	return fuse.OK
+}
 
 // ReadDir uses node ids as offsets, which stay valid as files come and go.
 func (s *server) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
@@ -93,8 +103,11 @@ func (s *server) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryL
 }
 
 func (s *server) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	if s.fs.node(in.NodeId) == nil {
+	f := s.fs.node(in.NodeId)
+	if f == nil {
 		return fuse.ENOENT
+	} else if f.readOnly && in.Flags&unix.O_ACCMODE != unix.O_RDONLY {
+		return fuse.EROFS
 	}
 	out.OpenFlags = fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH
 	return fuse.OK
