@@ -24,8 +24,12 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-// vmmPatience bounds each request to a VMM. It may have gigabytes to write out.
-const vmmPatience = 2 * time.Minute
+const (
+	// vmmPatience bounds each request to a VMM. It may have gigabytes to write out.
+	vmmPatience = 2 * time.Minute
+	// exitPatience is ample for a killed VMM that waits on nothing.
+	exitPatience = 5 * time.Second
+)
 
 var (
 	errClosed  = errors.New("the VM was closed")
@@ -53,7 +57,8 @@ type VM struct {
 	machine  vmm.Machine
 	memory   *blockfile.File
 	disks    []*blockfile.File
-	files    []*blockfile.File // all of them
+	files    []*blockfile.File // all that are its own
+	saved    *blockfile.Shared // the memory that it was restored from, if the VMM shares that
 	dir      string
 	unguard  func()
 
@@ -83,7 +88,7 @@ func (l *Launcher) Launch(ctx context.Context, spec schemas.Spec, source manifes
 		blobs[0] = objectstore.Blob{Size: int64(spec.Memory)}
 		blobs = append(blobs, source.Kernel, source.Initrd)
 	}
-	if err := v.open(ctx, name, blobs); err != nil {
+	if err := v.open(ctx, name, blobs, !cold && l.Driver.SharesMemory()); err != nil {
 		return nil, err
 	}
 	v.memory, v.disks = v.files[0], v.files[1:1+len(source.Disks)]
@@ -97,13 +102,16 @@ func (l *Launcher) Launch(ctx context.Context, spec schemas.Spec, source manifes
 	} else {
 		cfg.State = source.Device
 	}
+	if v.saved != nil {
+		cfg.SavedMemory = v.saved.Path()
+	}
 	if err := v.start(ctx, cfg); err != nil {
 		return nil, err
 	}
 	return v, nil
 }
 
-func (v *VM) open(ctx context.Context, name string, blobs []objectstore.Blob) error {
+func (v *VM) open(ctx context.Context, name string, blobs []objectstore.Blob, shareMemory bool) error {
 	v.files = make([]*blockfile.File, len(blobs))
 	g, ctx := errgroup.WithContext(ctx)
 	for i, blob := range blobs {
@@ -113,13 +121,39 @@ func (v *VM) open(ctx context.Context, name string, blobs []objectstore.Blob) er
 			return err
 		})
 	}
+	if shareMemory {
+		g.Go(func() (err error) {
+			v.saved, err = v.launcher.Files.Share(ctx, v.source.Memory)
+			return err
+		})
+	}
 	if err := g.Wait(); err != nil {
 		return err
 	}
-	for _, f := range v.files {
+	for _, f := range v.used() {
 		go v.failWhen(f.Failed(), f.Err)
 	}
 	return nil
+}
+
+// blockFile is what the VM's own files and a shared one have in common.
+type blockFile interface {
+	Failed() <-chan struct{}
+	Err() error
+	Close()
+}
+
+// used returns every file that has been opened for the VMM.
+func (v *VM) used() (files []blockFile) {
+	for _, f := range v.files {
+		if f != nil {
+			files = append(files, f)
+		}
+	}
+	if v.saved != nil {
+		files = append(files, v.saved)
+	}
+	return files
 }
 
 func (v *VM) start(ctx context.Context, cfg vmm.Config) error {
@@ -149,8 +183,8 @@ func (v *VM) failWhen(done <-chan struct{}, why func() error) {
 
 // explain prefers a file's failure to err, which is then only its symptom.
 func (v *VM) explain(err error) error {
-	for _, f := range v.files {
-		if f != nil && f.Err() != nil {
+	for _, f := range v.used() {
+		if f.Err() != nil {
 			return f.Err()
 		}
 	}
@@ -181,15 +215,27 @@ func (v *VM) Close() {
 	}
 	v.closeFiles()
 	if v.machine != nil {
-		<-v.machine.Done()
+		v.awaitExit()
 	}
 	_ = os.RemoveAll(v.dir) // the host's temporary folder goes with the agent anyway
 }
 
+// awaitExit waits for a killed VMM, but not for one that is held up by a read of
+// memory that other VMs keep open. That exits once NATS is back or they are
+// closed too, and runs nothing until then.
+func (v *VM) awaitExit() {
+	var heldUp <-chan time.Time
+	if v.saved != nil {
+		heldUp = time.After(exitPatience)
+	}
+	select {
+	case <-v.machine.Done():
+	case <-heldUp:
+	}
+}
+
 func (v *VM) closeFiles() {
-	for _, f := range v.files {
-		if f != nil {
-			f.Close()
-		}
+	for _, f := range v.used() {
+		f.Close()
 	}
 }

@@ -13,7 +13,15 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-// Config describes one virtual machine.
+// KernelArgs suit a guest on any hypervisor. They make a panic end the VMM, and
+// keep the kernel from touching memory that a snapshot would then have to
+// store: huge pages, bounce buffers and watchdogs.
+const KernelArgs = "panic=-1 cryptomgr.notests random.trust_cpu=on transparent_hugepage=never swiotlb=noforce " +
+	"nowatchdog audit=0 rcupdate.rcu_cpu_stall_suppress=1"
+
+// Config describes one virtual machine. A driver that confines its VMM may make
+// that VMM's user the owner of Memory and Disks, and needs the other files to
+// be readable by anyone who can reach them.
 type Config struct {
 	// Dir is an empty folder with a short path, for sockets and logs.
 	Dir  string
@@ -23,6 +31,10 @@ type Config struct {
 	// Memory is a writable file of MemorySize bytes: zeros for a boot, the
 	// saved RAM for a restore.
 	Memory string
+	// SavedMemory, which a restore may have, is a file that holds what Memory
+	// holds at the start, and never changes. Many machines may be given the
+	// same one: see Driver.SharesMemory.
+	SavedMemory string
 	// Disks are raw images. The first is the root disk.
 	Disks []string
 	// Kernel and Initrd are needed for a boot. A restore never reads them.
@@ -31,9 +43,31 @@ type Config struct {
 	State []byte
 }
 
+// Check refuses what no driver can start. socket is the path of the longest
+// socket that the driver will make in Dir.
+func (c Config) Check(socket string) error {
+	const maxSocketPath = 107
+	switch {
+	case c.CPUs < 1:
+		return schemas.Errorf(schemas.CodeInvalid, "a machine needs at least one CPU")
+	case c.MemorySize <= 0 || c.MemorySize%(1<<20) != 0:
+		return schemas.Errorf(schemas.CodeInvalid, "memory must be a whole number of MiB, not %d bytes", c.MemorySize)
+	case c.Dir == "" || c.Memory == "":
+		return schemas.Errorf(schemas.CodeInvalid, "a machine needs a folder and a memory file")
+	case len(c.State) == 0 && (c.Kernel == "" || c.Initrd == ""):
+		return schemas.Errorf(schemas.CodeInvalid, "a boot needs a kernel and an initrd")
+	case len(socket) > maxSocketPath:
+		return schemas.Errorf(schemas.CodeInvalid, "the path %s is too long for a socket: use a folder with a shorter path", socket)
+	}
+	return nil
+}
+
 // Driver starts machines on one hypervisor.
 type Driver interface {
 	Platform() schemas.Platform
+	// SharesMemory reports whether machines that are given one SavedMemory
+	// share the pages that they have not changed. If not, it is ignored.
+	SharesMemory() bool
 	// Start returns a frozen machine that has not run yet. ctx bounds the
 	// start alone. The VMM dies with this process.
 	Start(ctx context.Context, cfg Config) (Machine, error)
@@ -53,7 +87,8 @@ type Machine interface {
 	// Thaw lets the machine run. Thawing a running machine succeeds.
 	Thaw(ctx context.Context) error
 	// Dial opens the channel to the guest agent. Only one is open at a time,
-	// and a new one may begin with the remains of an earlier one.
+	// and a new one may begin with the remains of an earlier one. Dial may wait
+	// until the machine runs and its agent listens.
 	Dial(ctx context.Context) (net.Conn, error)
 	// Suspend stops the whole process by signal. Unlike Freeze it never waits
 	// on I/O. Continue undoes it.

@@ -15,7 +15,7 @@ import (
 )
 
 func TestErrQuotesTheLastOutput(t *testing.T) {
-	p, err := Start(exec.Command("sh", "-c", `echo complaint >&2; yes | head -c 1000000; printf 'a\033b\377c\r\n'; exit 3`))
+	p, err := Start(exec.Command("sh", "-c", `echo complaint >&2; yes | head -c 1000000; printf 'a\033b\377c\r\n'; exit 3`), Options{})
 	require.NoError(t, err)
 	<-p.Done()
 	require.EqualError(t, p.Err(), "sh ended: exit status 3\ncomplaint\nconsole:\n"+strings.Repeat("y\n", 14)+"abc")
@@ -23,7 +23,7 @@ func TestErrQuotesTheLastOutput(t *testing.T) {
 }
 
 func TestAbortGivesTheFirstReason(t *testing.T) {
-	p, err := Start(exec.Command("sleep", "600"))
+	p, err := Start(exec.Command("sleep", "600"), Options{})
 	require.NoError(t, err)
 	require.NoError(t, p.Err())
 	first := errors.New("first")
@@ -83,7 +83,7 @@ func beTheParent() {
 	onDoomedThread(func() {
 		cmd := exec.Command("sh", "-c", "exec cat >&3")
 		cmd.Stdin, cmd.ExtraFiles = os.Stdin, []*os.File{os.Stdout}
-		if _, err := Start(cmd); err != nil {
+		if _, err := Start(cmd, Options{}); err != nil {
 			panic(err)
 		}
 	})

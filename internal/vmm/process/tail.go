@@ -1,6 +1,7 @@
 package process
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,10 +14,22 @@ const (
 )
 
 // tail keeps the end of a stream. It is read only after the last write.
-type tail struct{ data []byte }
+type tail struct {
+	data []byte
+
+	words []byte
+	heard func()
+}
+
+// watch has heard called whenever the stream brings these words.
+func (t *tail) watch(words string, heard func()) { t.words, t.heard = []byte(words), heard }
 
 func (t *tail) Write(p []byte) (int, error) {
+	unseen := max(0, len(t.data)-len(t.words)+1)
 	t.data = append(t.data, p[max(0, len(p)-tailSize):]...)
+	if t.heard != nil && bytes.Contains(t.data[unseen:], t.words) {
+		t.heard()
+	}
 	if len(t.data) > 2*tailSize {
 		t.data = slices.Delete(t.data, 0, len(t.data)-tailSize)
 	}

@@ -38,12 +38,6 @@ var boards = map[string]board{
 	},
 }
 
-// commonKernelArgs make a panic end the VMM, and keep the kernel from touching
-// memory that a snapshot would then have to store: huge pages, bounce buffers
-// and watchdogs.
-const commonKernelArgs = "panic=-1 cryptomgr.notests random.trust_cpu=on transparent_hugepage=never swiotlb=noforce " +
-	"nowatchdog audit=0 rcupdate.rcu_cpu_stall_suppress=1"
-
 const (
 	// monitorFD is the first of exec.Cmd's ExtraFiles.
 	monitorFD = 3
@@ -68,7 +62,6 @@ func (d *Driver) machineArgs(cfg vmm.Config) []string {
 		"-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(cfg.CPUs), "-m", size,
 		"-object", "memory-backend-file,id=ram,share=on,size=" + size + ",mem-path=" + escape(cfg.Memory),
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-S",
-		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-chardev", fmt.Sprintf("socket,id=monitor,fd=%d", monitorFD), "-mon", "chardev=monitor,mode=control",
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
 		"-global", "virtio-mmio.force-legacy=false",
@@ -78,9 +71,10 @@ func (d *Driver) machineArgs(cfg vmm.Config) []string {
 	}
 	for i, disk := range cfg.Disks {
 		// A failed read or write stops the guest before it sees the error: see machine.watch.
+		// With auto-read-only QEMU would open the file again when it no longer may.
 		args = append(args,
 			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,cache=writeback,aio=threads,discard=unmap,rerror=stop,werror=stop,"+
-				"file.driver=file,file.locking=off,file.filename=%s", i, escape(disk)),
+				"auto-read-only=off,file.driver=file,file.locking=off,file.filename=%s", i, escape(disk)),
 			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d,num-queues=1", i))
 	}
 	return args
@@ -88,13 +82,13 @@ func (d *Driver) machineArgs(cfg vmm.Config) []string {
 
 // bootArgs loads the kernel. A restore goes without: the kernel is in its RAM.
 func (d *Driver) bootArgs(cfg vmm.Config, kernelArgs string) []string {
-	kernelArgs += " " + d.board.kernelArgs + " " + commonKernelArgs
+	kernelArgs += " " + d.board.kernelArgs + " " + vmm.KernelArgs
 	if d.accel == accelTCG {
 		// An emulated CPU does not speculate. Its counter is the host's, and
 		// measuring that against an emulated timer fails under load.
 		kernelArgs += " mitigations=off"
-		if d.host.tscKHz > 0 {
-			kernelArgs += fmt.Sprintf(" tsc_early_khz=%d", d.host.tscKHz)
+		if d.host.TSCKHz > 0 {
+			kernelArgs += fmt.Sprintf(" tsc_early_khz=%d", d.host.TSCKHz)
 		}
 	}
 	return []string{"-kernel", cfg.Kernel, "-initrd", cfg.Initrd, "-append", kernelArgs}

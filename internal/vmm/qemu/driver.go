@@ -16,6 +16,8 @@ import (
 	"runtime"
 
 	"github.com/sandstate/sandstate/internal/vmm"
+	"github.com/sandstate/sandstate/internal/vmm/confine"
+	"github.com/sandstate/sandstate/internal/vmm/kvm"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -42,9 +44,11 @@ type Driver struct {
 	program string
 	version string // such as 7.2.22
 	series  string // such as 7.2
-	host    hostCPU
+	host    kvm.CPU
 	accel   string
 	reason  string
+	// unconfined is why QEMU keeps this process's user, or nil if it does not.
+	unconfined error
 }
 
 var _ vmm.Driver = (*Driver)(nil)
@@ -70,21 +74,29 @@ func New(ctx context.Context, opts Options) (*Driver, error) {
 	if version == nil {
 		return nil, fmt.Errorf("%s -version printed no version: %q", program, out)
 	}
-	d := &Driver{board: b, program: program, version: version[1], series: version[2], host: readHostCPU()}
+	d := &Driver{board: b, program: program, version: version[1], series: version[2], host: kvm.HostCPU(), unconfined: confine.Possible()}
 	if d.accel, d.reason, err = d.chooseAccel(ctx, opts); err != nil {
 		return nil, err
 	}
 	return d, nil
 }
 
-// Reason says in a line which accelerator was chosen and why.
-func (d *Driver) Reason() string { return d.accel + ": " + d.reason }
+// Reason says in a line which accelerator was chosen and why, and how QEMU is confined.
+func (d *Driver) Reason() string {
+	if d.unconfined != nil {
+		return fmt.Sprintf("%s: %s; QEMU runs as this user, with seccomp: %v", d.accel, d.reason, d.unconfined)
+	}
+	return fmt.Sprintf("%s: %s; each QEMU runs as a user of its own, with seccomp", d.accel, d.reason)
+}
+
+// SharesMemory implements [vmm.Driver].
+func (d *Driver) SharesMemory() bool { return false }
 
 // Platform implements [vmm.Driver].
 func (d *Driver) Platform() schemas.Platform {
 	cpu := d.board.emulatedCPU
 	if d.accel == accelKVM {
-		cpu = d.host.model
+		cpu = d.host.Model
 	}
 	return schemas.Platform{
 		Arch: runtime.GOARCH, VMM: "qemu", Version: d.version,

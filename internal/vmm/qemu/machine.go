@@ -2,7 +2,6 @@ package qemu
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -17,9 +16,8 @@ type machine struct {
 	// loaded receives the outcome of an incoming migration.
 	loaded chan string
 
-	// turn is held by the operation in progress, and guards saved.
-	turn chan struct{}
 	// saved is the device state, for as long as the guest has not run since.
+	// Only the operation in progress uses it.
 	saved []byte
 
 	channelPath string
@@ -28,7 +26,7 @@ type machine struct {
 }
 
 func newMachine(proc *process.Process, mon *monitor, channelPath string) *machine {
-	m := &machine{Process: proc, monitor: mon, loaded: make(chan string, 1), turn: make(chan struct{}, 1), channelPath: channelPath}
+	m := &machine{Process: proc, monitor: mon, loaded: make(chan string, 1), channelPath: channelPath}
 	go mon.read(m.watch)
 	return m
 }
@@ -47,42 +45,12 @@ func (m *machine) watch(event message) {
 	}
 }
 
-// do runs op once the operation before it has ended. If ctx ends first, an op
-// that has begun still runs to its end, so QEMU is never left between states.
-func (m *machine) do(ctx context.Context, op func() error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	select {
-	case m.turn <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	result := make(chan error, 1)
-	go func() {
-		defer func() { <-m.turn }()
-		err := op()
-		if errors.Is(err, errMonitorClosed) {
-			m.Kill() // a process that is exiting keeps its own status
-			<-m.Done()
-			err = m.Err()
-		}
-		result <- err
-	}()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 func (m *machine) Freeze(ctx context.Context) error {
-	return m.do(ctx, func() error { return m.monitor.call("stop", nil, nil) })
+	return m.Do(ctx, func() error { return m.monitor.call("stop", nil, nil) })
 }
 
 func (m *machine) Thaw(ctx context.Context) error {
-	return m.do(ctx, func() error {
+	return m.Do(ctx, func() error {
 		m.saved = nil
 		return m.monitor.call("cont", nil, nil)
 	})

@@ -8,10 +8,9 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-)
 
-// errMonitorClosed means that QEMU has exited or is about to.
-var errMonitorClosed = errors.New("the monitor closed")
+	"github.com/sandstate/sandstate/internal/vmm/process"
+)
 
 // monitor speaks QMP, one command at a time. A call ends only with its reply
 // or with QEMU's exit, so replies never fall out of step.
@@ -98,11 +97,11 @@ func (m *monitor) exchange(command string, args object, result any, rights []byt
 		return err
 	}
 	if _, _, err := m.conn.WriteMsgUnix(request, rights, nil); err != nil {
-		return errMonitorClosed
+		return process.ErrHungUp
 	}
 	select {
 	case <-m.closed:
-		return errMonitorClosed
+		return process.ErrHungUp
 	case reply := <-m.replies:
 		if reply.Error != nil {
 			return fmt.Errorf("qemu %s: %s", command, reply.Error.Desc)

@@ -16,6 +16,7 @@ import (
 	"github.com/sandstate/sandstate/internal/guestos"
 	"github.com/sandstate/sandstate/internal/guestos/guestostest"
 	"github.com/sandstate/sandstate/internal/vmm"
+	"github.com/sandstate/sandstate/internal/vmm/kvm"
 	"github.com/sandstate/sandstate/internal/vmm/vmmtest"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -41,7 +42,7 @@ func startMachine(t *testing.T, disks ...string) (context.Context, *machine) {
 	}, "quiet")
 	require.NoError(t, err)
 	t.Cleanup(func() { m.Kill(); <-m.Done() })
-	return ctx, m
+	return ctx, m.(*machine)
 }
 
 func TestConformance(t *testing.T) {
@@ -103,8 +104,8 @@ func TestDiskErrorEndsTheVMM(t *testing.T) {
 
 func TestTrialBootKnowsAFinishedBoot(t *testing.T) {
 	d, assets := newDriver(t)
-	require.NoError(t, d.trialBoot(t.Context(), Options{Kernel: assets.Kernel, Initrd: assets.Initrd}))
-	require.ErrorContains(t, d.trialBoot(t.Context(), Options{Kernel: "/no/kernel", Initrd: assets.Initrd}), "/no/kernel")
+	require.NoError(t, kvm.Trial{Kernel: assets.Kernel, Initrd: assets.Initrd}.Boot(t.Context(), d.start))
+	require.ErrorContains(t, kvm.Trial{Kernel: "/no/kernel", Initrd: assets.Initrd}.Boot(t.Context(), d.start), "/no/kernel")
 }
 
 func TestVerdictIsRememberedForOneQEMU(t *testing.T) {
@@ -117,9 +118,9 @@ func TestVerdictIsRememberedForOneQEMU(t *testing.T) {
 		return v.Works
 	}
 	require.False(t, works(), "there is no kernel to try")
-	require.NoFileExists(t, d.verdictPath(opts.CacheDir))
+	require.NoFileExists(t, kvm.Trial{CacheDir: opts.CacheDir}.Path(d.version))
 
-	require.NoError(t, os.WriteFile(d.verdictPath(opts.CacheDir), []byte(`{"works":true}`), 0o600))
+	require.NoError(t, os.WriteFile(kvm.Trial{CacheDir: opts.CacheDir}.Path(d.version), []byte(`{"works":true}`), 0o600))
 	require.True(t, works())
 	d.version += "1"
 	require.False(t, works())
@@ -147,11 +148,4 @@ func TestBadInputIsRefused(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	_, err = New(t.Context(), Options{})
 	require.ErrorContains(t, err, "install the package qemu-system-")
-}
-
-func TestHostCPUIsTheFirstProcessor(t *testing.T) {
-	x86 := "vendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 17\nmodel name\t: EPYC\nbogomips\t: 5200.00\n\nmodel\t\t: 1\n"
-	require.Equal(t, hostCPU{"AuthenticAMD/25/17", 2600000}, parseCPUInfo(x86))
-	arm := "BogoMIPS\t: 50.00\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: 0xd0c\n"
-	require.Equal(t, hostCPU{"0x41/8/0xd0c", 0}, parseCPUInfo(arm))
 }

@@ -21,7 +21,7 @@ func (m *machine) negotiate() error {
 
 func (m *machine) Save(ctx context.Context) ([]byte, error) {
 	var state []byte
-	err := m.do(ctx, func() (err error) {
+	err := m.Do(ctx, func() (err error) {
 		var status struct{ Status string }
 		if err := m.monitor.call("query-status", nil, &status); err != nil {
 			return err
