@@ -46,7 +46,7 @@ linters:
             [$gostd, github.com/nats-io/nats.go$, github.com/sandstate/sandstate/schemas,
              github.com/sandstate/sandstate/internal/protocol]
         drivers-see-only-files:
-          files: ["**/internal/vmm/**", "!$test"]
+          files: ["**/internal/vmm/**", "!**/vmmtest/*.go", "!$test"]
           deny:
             - { pkg: github.com/nats-io, desc: a driver knows nothing of NATS }
             - { pkg: github.com/sandstate/sandstate/objectstore, desc: a driver knows nothing of layers }

@@ -16,11 +16,11 @@ import (
 )
 
 // Each machine is saved, runs on, is saved again, and then gives way to a
-// restore of that second snapshot.
-func (s *suite) chainOfSnapshots(t *testing.T) {
+// restore of that second snapshot, whose files have other paths.
+func (s *suite) restoresInOtherFolders(t *testing.T) {
 	snap, n, log := s.booted, 0, ""
 	for range 3 {
-		v := snap.restore(t).run()
+		v := snap.restoreAlone(t).run()
 		for range 2 {
 			v.thaw()
 			n++
@@ -39,6 +39,9 @@ func (s *suite) twoRestoresAreIndependent(t *testing.T) {
 	require.Equal(t, []string{"1", "2", "1"}, []string{a.count(), a.count(), b.count()})
 	a.sh("touch /only-a; sync")
 	b.sh("test ! -e /only-a")
+	// Saving one changes nothing that the other, or a later restore, reads.
+	a.save()
+	require.Equal(t, []string{"2", "1"}, []string{b.count(), s.booted.restore(t).run().count()})
 }
 
 func (s *suite) callsMayRepeat(t *testing.T) {

@@ -2,11 +2,9 @@ package vmmtest
 
 import (
 	"context"
-	"crypto/rand"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -22,18 +20,16 @@ import (
 const (
 	diskSize = 10 << 30
 	// patience turns a hang into a failure. It allows for emulation on a busy machine.
-	patience = 2 * time.Minute
+	patience = 5 * time.Minute
 )
 
 // vm is a machine on plain files, and a session with its guest agent.
 type vm struct {
 	vmm.Machine
-	t      *testing.T
-	ctx    context.Context
+	session
 	driver vmm.Driver
 	cfg    vmm.Config
 	epoch  uint64
-	guest  *guestlink.Client
 }
 
 // snapshot is device state with copies of the files as they were at that instant.
@@ -71,7 +67,7 @@ func bootConfig(t *testing.T, assets guestos.Assets, cpus int, memory int64) vmm
 }
 
 func copyFile(t *testing.T, from, to string) {
-	out, err := exec.Command("cp", "--sparse=always", from, to).CombinedOutput()
+	out, err := exec.Command("cp", "--sparse=always", "--no-preserve=mode", from, to).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 }
 
@@ -106,7 +102,7 @@ func start(t *testing.T, driver vmm.Driver, cfg vmm.Config, epoch uint64) *vm {
 			t.Log(m.Err())
 		}
 	})
-	return &vm{Machine: m, t: t, ctx: ctx, driver: driver, cfg: cfg, epoch: epoch}
+	return &vm{Machine: m, session: session{t: t, ctx: ctx}, driver: driver, cfg: cfg, epoch: epoch}
 }
 
 // run thaws the machine and greets its guest.
@@ -131,41 +127,22 @@ func (v *vm) save() []byte {
 
 // snapshot leaves the machine frozen.
 func (v *vm) snapshot() snapshot {
-	return snapshot{v.driver, copyConfig(v.t, v.cfg, v.save()), v.epoch}
+	cfg := copyConfig(v.t, v.cfg, v.save())
+	require.NoError(v.t, os.Chmod(cfg.Memory, 0o444)) // its restores share it, whoever they run as
+	return snapshot{v.driver, cfg, v.epoch}
 }
 
 // restore returns a frozen machine that runs on copies of the snapshot's files.
 func (s snapshot) restore(t *testing.T) *vm {
+	cfg := copyConfig(t, s.cfg, s.cfg.State)
+	cfg.SavedMemory = s.cfg.Memory
+	return start(t, s.driver, cfg, s.epoch+1)
+}
+
+// restoreAlone is restore without a SavedMemory.
+func (s snapshot) restoreAlone(t *testing.T) *vm {
 	return start(t, s.driver, copyConfig(t, s.cfg, s.cfg.State), s.epoch+1)
 }
-
-// spawn starts a shell script, and returns its id.
-func (v *vm) spawn(script string, openStdin bool) string {
-	spec := guestproto.Spec{ID: rand.Text(), Argv: []string{"sh", "-c", script}, OpenStdin: openStdin, Lossless: true}
-	require.NoError(v.t, v.guest.Start(v.ctx, spec))
-	return spec.ID
-}
-
-// sh runs a script that must succeed, and returns its trimmed output.
-func (v *vm) sh(script string) string {
-	v.t.Helper()
-	id := v.spawn(script, false)
-	process, err := v.guest.Wait(v.ctx, id)
-	require.NoError(v.t, err)
-	record, err := v.guest.Record(v.ctx, id)
-	require.NoError(v.t, err)
-	require.Zero(v.t, process.ExitCode, "%s: %s", script, record.Stderr)
-	return strings.TrimSpace(string(record.Stdout))
-}
-
-// startCounter starts a process whose count exists only in its memory.
-func (v *vm) startCounter() {
-	v.sh("mkfifo /ask /answer")
-	v.spawn("n=0; while read line </ask; do n=$((n+1)); echo $n >/answer; done", false)
-}
-
-// count returns the counter's next value.
-func (v *vm) count() string { return v.sh("echo >/ask; cat /answer") }
 
 // awaitExit returns the reason for an exit that must come.
 func (v *vm) awaitExit() error {

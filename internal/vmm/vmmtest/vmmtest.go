@@ -1,5 +1,6 @@
 // Package vmmtest is the conformance suite that every vmm.Driver must pass. It
-// runs real guests, with the real guest agent, on plain files.
+// runs real guests, with the real guest agent, on plain files and on block
+// files over a real store.
 package vmmtest
 
 import (
@@ -37,12 +38,13 @@ func Run(t *testing.T, driver vmm.Driver, assets guestos.Assets) {
 	t.Run("LargeGuestWithSeveralCPUs", s.largeGuestWithSeveralCPUs)
 	t.Run("MissingFilesFailTheStart", s.missingFilesFailTheStart)
 
-	t.Run("ChainOfSnapshots", s.chainOfSnapshots)
+	t.Run("RestoresInOtherFolders", s.restoresInOtherFolders)
 	t.Run("TwoRestoresAreIndependent", s.twoRestoresAreIndependent)
 	t.Run("CallsMayRepeat", s.callsMayRepeat)
 	t.Run("AbandonedCallsDoNoHarm", s.abandonedCallsDoNoHarm)
 	t.Run("StreamSurvivesSnapshots", s.streamSurvivesSnapshots)
 	t.Run("DamagedStateFailsTheStart", s.damagedStateFailsTheStart)
+	t.Run("OnBlockFiles", s.onBlockFiles)
 
 	t.Run("SuspendAndContinue", s.suspendAndContinue)
 	t.Run("KillEndsEveryWait", s.killEndsEveryWait)
@@ -131,13 +133,13 @@ func (s *suite) killEndsEveryWait(t *testing.T) {
 func (s *suite) guestEndsTheVMM(t *testing.T) {
 	for script, lastWords := range map[string]string{
 		"reboot -f":                   "Restarting system",
-		"poweroff -f":                 "Power down",
+		"poweroff -f":                 "Power down|System halted", // Firecracker on x86 has no power switch
 		"echo c >/proc/sysrq-trigger": "panic",
 	} {
 		v := s.booted.restore(t).run()
 		v.provoke(script)
 		_, console, _ := strings.Cut(v.awaitExit().Error(), "\n")
-		require.Contains(t, console, lastWords)
+		require.Regexp(t, lastWords, console)
 	}
 }
 
