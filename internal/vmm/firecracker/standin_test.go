@@ -1,0 +1,3 @@
+package firecracker
+
+func runStandIn([]string) error { return nil }
