@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -22,7 +23,9 @@ func TestMain(m *testing.M) {
 	var err error
 	switch os.Getenv(roleVar) {
 	case "user":
-		err = runUser(os.Args[1])
+		err = runUser(os.Args[1], unix.O_RDWR, unix.MAP_SHARED)
+	case "private user":
+		err = runUser(os.Args[1], unix.O_RDONLY, unix.MAP_PRIVATE)
 	case "host":
 		err = runHost(os.Args[1], os.Args[2], os.Args[3])
 	default:
@@ -48,8 +51,8 @@ type response struct {
 }
 
 // runUser plays a VMM: it holds a file open and mapped, and does as it is told.
-func runUser(path string) error {
-	fd, err := unix.Open(path, unix.O_RDWR, 0)
+func runUser(path string, access, mapping int) error {
+	fd, err := unix.Open(path, access, 0)
 	if err != nil {
 		return err
 	}
@@ -57,7 +60,7 @@ func runUser(path string) error {
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return err
 	}
-	mem, err := unix.Mmap(fd, 0, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	mem, err := unix.Mmap(fd, 0, int(stat.Size), unix.PROT_READ|unix.PROT_WRITE, mapping)
 	if err != nil {
 		return err
 	}
@@ -95,6 +98,11 @@ func perform(fd int, mem []byte, r request) (data []byte, err error) {
 		err = unix.Ftruncate(fd, r.N)
 	case "want huge pages": // as QEMU does for guest RAM
 		_ = unix.Madvise(mem, unix.MADV_HUGEPAGE)
+	case "cached": // a byte for each page, which is 1 if the kernel has it
+		data = make([]byte, len(mem)/os.Getpagesize())
+		if _, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mem[0])), uintptr(len(mem)), uintptr(unsafe.Pointer(&data[0]))); errno != 0 {
+			err = errno
+		}
 	case "forget": // so that the next read reaches the server
 		err = errors.Join(unix.Fsync(fd), unix.Madvise(mem, unix.MADV_DONTNEED), unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED))
 	default:

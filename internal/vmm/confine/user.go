@@ -27,7 +27,7 @@ const Namespaces = unix.CLONE_NEWNET | unix.CLONE_NEWIPC
 
 // lockPath is an empty file. Whoever locks its nth byte has the nth id, so the
 // ids of a process that dies are free at once.
-const lockPath = "/run/sandstate/uids"
+var lockPath = "/run/sandstate/uids"
 
 // Possible says why this process cannot give VMMs users of their own, or
 // returns nil.

@@ -33,11 +33,45 @@ func TestAbortGivesTheFirstReason(t *testing.T) {
 	require.ErrorIs(t, p.Err(), first)
 }
 
+func TestLastWordsEndTheProcess(t *testing.T) {
+	p, err := Start(exec.Command("sh", "-c", "echo good night; sleep 600"), Options{Name: "vmm", LastWords: "good night"})
+	require.NoError(t, err)
+	<-p.Done()
+	require.EqualError(t, p.Err(), "vmm ended: "+errGuestEnded.Error()+"\nconsole:\ngood night")
+}
+
+func TestWordsAreHeardOnceAcrossWrites(t *testing.T) {
+	var console tail
+	heard := 0
+	console.watch("night", func() { heard++ })
+	for _, b := range []byte("a nig night, or two") {
+		_, _ = console.Write([]byte{b})
+	}
+	require.Equal(t, 1, heard)
+}
+
+func TestChildLivesExactlyAsLongAsItsParent(t *testing.T) {
+	requireLifeEndsWithParent(t, func() *exec.Cmd {
+		cmd := exec.Command("sh", "-c", "exec cat >&3")
+		cmd.Stdin, cmd.ExtraFiles = os.Stdin, []*os.File{os.Stdout}
+		return cmd
+	})
+}
+
+// A fork clears the parent-death signal as a change of user does, and needs no root.
+func TestChildWithoutAParentDeathSignalDiesToo(t *testing.T) {
+	requireLifeEndsWithParent(t, func() *exec.Cmd {
+		cmd := exec.Command("sh", "-c", "exec 5<&0; cat <&4 >&3 & wait")
+		cmd.ExtraFiles = []*os.File{os.Stdout, os.Stdin}
+		return cmd
+	})
+}
+
 // The child is a cat between two pipes of this test: it echoes for as long as
 // it lives, and its output ends when it dies.
-func TestChildLivesExactlyAsLongAsItsParent(t *testing.T) {
+func requireLifeEndsWithParent(t *testing.T, cat func() *exec.Cmd) {
 	if os.Getenv("BE_THE_PARENT") != "" {
-		beTheParent()
+		beTheParent(cat())
 	}
 	childIn, in, err := os.Pipe()
 	require.NoError(t, err)
@@ -70,7 +104,7 @@ func TestChildLivesExactlyAsLongAsItsParent(t *testing.T) {
 
 // beTheParent starts the child from a thread that exits, and then ends many
 // more threads, as a Go program may at any time.
-func beTheParent() {
+func beTheParent(cmd *exec.Cmd) {
 	onDoomedThread := func(f func()) {
 		done := make(chan struct{})
 		go func() {
@@ -81,8 +115,6 @@ func beTheParent() {
 		<-done
 	}
 	onDoomedThread(func() {
-		cmd := exec.Command("sh", "-c", "exec cat >&3")
-		cmd.Stdin, cmd.ExtraFiles = os.Stdin, []*os.File{os.Stdout}
 		if _, err := Start(cmd, Options{}); err != nil {
 			panic(err)
 		}
