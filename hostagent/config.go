@@ -3,6 +3,7 @@ package hostagent
 import (
 	"cmp"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -20,10 +21,14 @@ type Config struct {
 	// Dir holds the cache and what guests have written since their last
 	// snapshot. Deleting it while no agent runs loses nothing acknowledged.
 	Dir string
-	// VMM is "auto", the default, or "qemu".
+	// VMM is "firecracker", "qemu" or "auto", the default, which is the first
+	// of those that works here.
 	VMM string
-	// Accel is "auto", the default, "kvm" or "tcg".
+	// Accel is "kvm", "tcg" for QEMU's emulation, or "auto", the default, which
+	// is KVM if a trial boot succeeds.
 	Accel string
+	// NoJail runs Firecracker without its jailer, even as root.
+	NoJail bool
 	// Lease is how long the host may be silent before others take its
 	// sandboxes. The default is 10 s.
 	Lease time.Duration
@@ -41,6 +46,15 @@ type Config struct {
 	Ready func()
 }
 
+// The values of Config.VMM and Config.Accel.
+const (
+	auto           = "auto"
+	vmmFirecracker = "firecracker"
+	vmmQEMU        = "qemu"
+	accelKVM       = "kvm"
+	accelTCG       = "tcg"
+)
+
 // shortest bounds the lease and the checkpoint interval from below.
 const shortest = 500 * time.Millisecond
 
@@ -53,6 +67,7 @@ func (c *Config) complete() error {
 		}
 		c.Memory = schemas.Size(info.Totalram*uint64(info.Unit)/5*4) &^ (1<<20 - 1)
 	}
+	c.VMM, c.Accel = cmp.Or(strings.ToLower(c.VMM), auto), cmp.Or(strings.ToLower(c.Accel), auto)
 	c.Lease = cmp.Or(c.Lease, 10*time.Second)
 	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, 30*time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.Default()).With("host", c.Name)
@@ -61,6 +76,12 @@ func (c *Config) complete() error {
 		return schemas.Errorf(schemas.CodeInvalid, "a host needs a NATS connection")
 	case c.Dir == "":
 		return schemas.Errorf(schemas.CodeInvalid, "a host needs a folder")
+	case c.VMM != auto && c.VMM != vmmFirecracker && c.VMM != vmmQEMU:
+		return schemas.Errorf(schemas.CodeInvalid, "unknown VMM %.40q: use auto, firecracker or qemu", c.VMM)
+	case c.Accel != auto && c.Accel != accelKVM && c.Accel != accelTCG:
+		return schemas.Errorf(schemas.CodeInvalid, "unknown accelerator %.40q: use auto, kvm or tcg", c.Accel)
+	case c.VMM == vmmFirecracker && c.Accel == accelTCG:
+		return schemas.Errorf(schemas.CodeInvalid, "Firecracker runs only on KVM: for emulation use --vmm qemu")
 	case c.Lease < shortest:
 		return schemas.Errorf(schemas.CodeInvalid, "a lease of %v is too short: the least is %v", c.Lease, shortest)
 	case c.CheckpointInterval < shortest:

@@ -57,13 +57,13 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err := a.awaitLog(ctx); err != nil {
 		return unlessStopped(ctx, err)
 	}
-	if a.driver, err = chooseDriver(ctx, cfg); err != nil {
-		return unlessStopped(ctx, err)
-	}
 	if a.store, err = objectstore.Open(ctx, a.js, objectstore.Options{CacheDir: a.dir.Cache, CacheBytes: int64(cfg.CacheSize)}); err != nil {
 		return unlessStopped(ctx, err)
 	}
 	defer a.store.Close()
+	if a.driver, err = a.chooseDriver(ctx); err != nil {
+		return unlessStopped(ctx, err)
+	}
 	if a.files, err = blockfile.Mount(a.dir.Mount, a.dir.Overlays, a.store, cfg.Logger); err != nil {
 		return err
 	}
