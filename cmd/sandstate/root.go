@@ -39,7 +39,7 @@ A step that was acknowledged is never lost, and any host carries on from it.`,
 
 	group(root, "Sandboxes:", a.create(), a.ls(), a.get(), a.events(), a.pause(), a.resume(), a.stop(), a.rm(), a.repair())
 	group(root, "Processes and files:", a.exec(), a.ps(), a.logs(), a.wait(), a.kill(), a.cp())
-	group(root, "The service:", a.dev(), a.setup(), a.init(), a.host(), a.projector(), a.hosts())
+	group(root, "The service:", a.dev(), a.setup(), a.init(), a.host(), a.projector(), a.hosts(), a.doctor())
 	root.AddCommand(a.version(), a.completion())
 	return root
 }

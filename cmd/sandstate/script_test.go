@@ -85,7 +85,8 @@ func TestWithoutAHost(t *testing.T) {
 	busy, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = busy.Close() })
-	scripts(t, "testdata/plain", refusingURL(t), "BUSY="+busy.Addr().String(), "EMPTY_NATS="+natstest.Start(t, 1).URL())
+	scripts(t, "testdata/plain", refusingURL(t), "BUSY="+busy.Addr().String(),
+		"EMPTY_NATS="+natstest.Start(t, 1).URL(), "DOCTOR_NATS="+natstest.Start(t, 1).URL())
 }
 
 func TestEveryCommandHasHelpAndExamplesThatParse(t *testing.T) {
