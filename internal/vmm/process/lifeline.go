@@ -1,6 +1,7 @@
 package process
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -13,30 +14,31 @@ import (
 // signal that it tells it with is SIGKILL.
 type lifeline struct{ ours, theirs *os.File }
 
+// newLifeline sets the flags before a child, which may add its own, shares them.
 func newLifeline() (lifeline, error) {
 	theirs, ours, err := os.Pipe()
-	return lifeline{ours, theirs}, err
+	if err != nil {
+		return lifeline{}, err
+	}
+	l := lifeline{ours, theirs}
+	if err := errors.Join(l.set(unix.F_SETSIG, int(unix.SIGKILL)), l.set(unix.F_SETFL, unix.O_ASYNC)); err != nil {
+		l.cut()
+		return lifeline{}, err
+	}
+	return l, nil
 }
 
 // tie aims the signal at a process group that has inherited its end.
 func (l lifeline) tie(group int) error {
 	defer func() { _ = l.theirs.Close() }()
-	conn, err := l.theirs.SyscallConn()
-	if err != nil {
-		return err
+	return l.set(unix.F_SETOWN, -group)
+}
+
+func (l lifeline) set(command, value int) error {
+	if _, err := unix.FcntlInt(l.theirs.Fd(), command, value); err != nil {
+		return fmt.Errorf("tie the VMM to this process: %w", err)
 	}
-	closed := conn.Control(func(fd uintptr) {
-		for _, set := range [][2]int{{unix.F_SETOWN, -group}, {unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETFL, unix.O_ASYNC | unix.O_NONBLOCK}} {
-			if _, err = unix.FcntlInt(fd, set[0], set[1]); err != nil {
-				err = fmt.Errorf("tie the VMM to this process: %w", err)
-				return
-			}
-		}
-	})
-	if closed != nil {
-		return closed
-	}
-	return err
+	return nil
 }
 
 func (l lifeline) cut() { _, _ = l.theirs.Close(), l.ours.Close() }

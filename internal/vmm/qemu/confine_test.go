@@ -3,12 +3,15 @@ package qemu
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandstate/sandstate/internal/vmm/confine"
 )
@@ -53,6 +56,42 @@ func TestEachQEMUOfRootIsAUserOfItsOwn(t *testing.T) {
 		require.NotEqual(t, ours, theirs)
 	}
 	require.Len(t, users, 2)
+}
+
+// The agent is a copy of this test. It suspends its QEMU, which so cannot notice
+// the agent's end by itself.
+func TestQEMUDiesWithAKilledAgent(t *testing.T) {
+	const roleVar = "BE_THE_AGENT"
+	if os.Getenv(roleVar) != "" {
+		ctx, m := startMachine(t)
+		m.Suspend()
+		fmt.Println(m.Pid())
+		<-ctx.Done()
+	}
+	newDriver(t) // fills the cache
+	temp, err := os.MkdirTemp("", "agent")
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(temp)) })
+	agent := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	agent.Env = append(os.Environ(), roleVar+"=1", "TMPDIR="+temp)
+	out, err := agent.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, agent.Start())
+	var pid int
+	_, err = fmt.Fscanln(out, &pid)
+	require.NoError(t, err)
+	// Otherwise the kernel would hang up on a stopped group that has lost its parent.
+	require.NoError(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	t.Cleanup(func() { require.NoError(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)) })
+
+	require.NoError(t, agent.Process.Kill())
+	require.Error(t, agent.Wait())
+	var status unix.WaitStatus
+	require.Eventually(t, func() bool {
+		reaped, _ := unix.Wait4(pid, &status, unix.WNOHANG, nil)
+		return reaped == pid
+	}, time.Minute, time.Millisecond)
+	require.Equal(t, unix.SIGKILL, status.Signal())
 }
 
 func TestEachSeriesIsToldToDropRootInItsOwnWords(t *testing.T) {
