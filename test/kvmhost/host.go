@@ -84,7 +84,7 @@ func boot(ctx context.Context, work, system string) (_ *host, err error) {
 	if err != nil {
 		return nil, err
 	}
-	status, err := h.run("sh", "-c", furnish)
+	status, err := h.run("/", "sh", "-c", furnish)
 	if err == nil && status != 0 {
 		err = errors.New("it has no KVM, FUSE or cgroups")
 	}
@@ -130,8 +130,8 @@ func qemuArgs(kernel string) []string {
 }
 
 // run streams a command's output, and returns its exit status.
-func (h *host) run(argv ...string) (status int, err error) {
-	spec := guestproto.Spec{ID: rand.Text(), Argv: argv, Env: environment, Lossless: true}
+func (h *host) run(dir string, argv ...string) (status int, err error) {
+	spec := guestproto.Spec{ID: rand.Text(), Argv: argv, Env: environment, Cwd: dir, Lossless: true}
 	if err := h.within(silencePatience, func(ctx context.Context) error { return h.agent.Start(ctx, spec) }); err != nil {
 		return 0, err
 	}

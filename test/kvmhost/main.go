@@ -147,7 +147,7 @@ func (j job) emulated(ctx context.Context, work string, assets guestos.Assets) (
 	}
 	defer h.close()
 	for _, argv := range commands {
-		status, err := h.run(argv...)
+		status, err := h.run("/payload/src", argv...)
 		if err != nil {
 			return 0, err
 		}

@@ -17,8 +17,8 @@ import (
 // payloadFile is the disk that the emulated host mounts on /payload.
 const payloadFile = "payload.ext4"
 
-// pack writes the payload: programs in bin, and the guests' kernel and the
-// image tiny in cache. It returns the commands to run.
+// pack writes the payload: programs in bin, the guests' kernel and the image
+// tiny in cache, and in src what tests read of the checkout. It returns the commands to run.
 func (j job) pack(ctx context.Context, work string, assets guestos.Assets) (commands [][]string, err error) {
 	files := append(slices.Clone(j.files), filepath.Join(work, programs.Guest))
 	if j.script != "" {
@@ -48,6 +48,10 @@ func (j job) pack(ctx context.Context, work string, assets guestos.Assets) (comm
 	sources := map[string]string{}
 	for _, file := range files {
 		sources["bin/"+filepath.Base(file)] = file
+	}
+	schemas, _ := filepath.Glob("schemas/json/*") // fails only for a bad pattern
+	for _, file := range append(schemas, "go.mod") {
+		sources["src/"+file] = file
 	}
 	cache := filepath.Dir(assets.Kernel)
 	for _, file := range []string{assets.Kernel, assets.Initrd, assets.Images["tiny"], filepath.Join(cache, "assets.json")} {
