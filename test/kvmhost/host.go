@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -30,12 +31,14 @@ const (
 )
 
 // furnish adds to a guest what a host needs. Overcommitting lets a test start a
-// guest that is larger than this host, and touch little of it.
+// guest that is larger than this host, and touch little of it. Polling for an
+// idle guest would only burn the emulator's time.
 const furnish = `set -e
 mkdir -p /payload && mount /dev/vdb /payload
 mountpoint -q /sys/fs/cgroup || mount -t cgroup2 cgroup2 /sys/fs/cgroup
 depmod 2>/dev/null && modprobe kvm-amd
 echo 1 >/proc/sys/vm/overcommit_memory
+echo 0 >/sys/module/kvm/parameters/halt_poll_ns
 test -c /dev/kvm && test -c /dev/fuse`
 
 var environment = map[string]string{
@@ -51,16 +54,19 @@ type host struct {
 	ctx   context.Context // ends with QEMU
 	qemu  *process.Process
 	agent *guestlink.Client
+
+	stdout, stderr io.Writer
 }
 
-// boot starts a host on a copy of the system's root disk, and the payload in work.
-func boot(ctx context.Context, work, system string) (_ *host, err error) {
-	if err := prepareBoot(work, system); err != nil {
+// boot starts a host in the new folder dir, on copies of the system's root disk
+// and of the payload in work.
+func boot(ctx context.Context, dir, work, system string) (_ *host, err error) {
+	if err := prepareBoot(dir, work, system); err != nil {
 		return nil, err
 	}
 	cmd := exec.Command("qemu-system-x86_64", qemuArgs(filepath.Join(system, kernelFile))...)
-	cmd.Dir = work
-	h := &host{}
+	cmd.Dir = dir
+	h := &host{stdout: os.Stdout, stderr: os.Stderr}
 	if h.qemu, err = process.Start(cmd, process.Options{Name: "the emulated host"}); err != nil {
 		return nil, err
 	}
@@ -71,7 +77,7 @@ func boot(ctx context.Context, work, system string) (_ *host, err error) {
 		end(h.qemu.Err())
 	}()
 	h.agent = guestlink.New(func(ctx context.Context) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(work, "agent.sock"))
+		return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(dir, "agent.sock"))
 	})
 	defer func() {
 		if err != nil {
@@ -91,7 +97,7 @@ func boot(ctx context.Context, work, system string) (_ *host, err error) {
 	return h, err
 }
 
-func prepareBoot(work, system string) error {
+func prepareBoot(dir, work, system string) error {
 	agent, err := os.ReadFile(filepath.Join(work, programs.Guest))
 	if err != nil {
 		return err
@@ -104,14 +110,16 @@ func prepareBoot(work, system string) error {
 	if err := json.Unmarshal(bundle, &modules); err != nil {
 		return fmt.Errorf("%s is damaged, so delete it: %w", system, err)
 	}
-	root := filepath.Join(work, rootFile)
-	if out, err := exec.Command("cp", "--sparse=always", filepath.Join(system, rootFile), root).CombinedOutput(); err != nil {
-		return fmt.Errorf("copy the root disk: %w: %s", err, out)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
 	}
-	return errors.Join(os.Truncate(root, rootSize), os.WriteFile(filepath.Join(work, "initrd"), kernel.Initrd(agent, modules), 0o600))
+	if out, err := exec.Command("cp", "--sparse=always", filepath.Join(system, rootFile), filepath.Join(work, payloadFile), dir).CombinedOutput(); err != nil {
+		return fmt.Errorf("copy the disks: %w: %s", err, out)
+	}
+	return errors.Join(os.Truncate(filepath.Join(dir, rootFile), rootSize), os.WriteFile(filepath.Join(dir, "initrd"), kernel.Initrd(agent, modules), 0o600))
 }
 
-// qemuArgs names the work folder's files by relative paths, which need no escaping.
+// qemuArgs names the host's own files by relative paths, which need no escaping.
 func qemuArgs(kernel string) []string {
 	args := strings.Fields(`-machine microvm,rtc=on -accel tcg -cpu EPYC,+svm,+npt -smp 2 -m 4G
 		-nodefaults -no-user-config -display none -no-reboot -serial stdio -global virtio-mmio.force-legacy=false
@@ -143,8 +151,8 @@ func (h *host) run(dir string, argv ...string) (status int, err error) {
 		if err != nil {
 			return 0, err
 		}
-		_, _ = os.Stdout.Write(out.Stdout) // a closed pipe ends the run by SIGPIPE
-		_, _ = os.Stderr.Write(out.Stderr)
+		_, _ = h.stdout.Write(out.Stdout) // a closed pipe ends the run by SIGPIPE
+		_, _ = h.stderr.Write(out.Stderr)
 	}
 	ended, err := h.agent.Wait(h.ctx, spec.ID)
 	return ended.ExitCode, err

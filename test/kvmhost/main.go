@@ -35,6 +35,7 @@ type job struct {
 	script   string
 	timeout  time.Duration
 	emulate  bool
+	hosts    int
 	// files are put on the emulated host's PATH.
 	files []string
 }
@@ -43,15 +44,16 @@ func main() {
 	var j job
 	flag.StringVar(&j.run, "run", "", "run only the tests that match `REGEXP`")
 	flag.StringVar(&j.script, "sh", "", "run a shell `SCRIPT` in the emulated host, instead of tests")
-	flag.DurationVar(&j.timeout, "timeout", time.Hour, "the limit on each package's tests")
+	flag.DurationVar(&j.timeout, "timeout", time.Hour, "the limit on a run of a test binary")
 	flag.BoolVar(&j.emulate, "emulate", false, "use the emulated host even where KVM works")
+	flag.IntVar(&j.hosts, "hosts", min(runtime.NumCPU(), 2), "how many emulated hosts share the tests")
 	flag.Func("with", "put `FILE` on the emulated host's PATH; may be repeated", func(path string) error {
 		j.files = append(j.files, path)
 		return nil
 	})
 	flag.Parse()
-	if j.packages = flag.Args(); (len(j.packages) == 0) == (j.script == "") {
-		say("give either packages or -sh")
+	if j.packages = flag.Args(); (len(j.packages) == 0) == (j.script == "") || j.hosts < 1 {
+		say("give either packages or -sh, and at least one host")
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
@@ -129,29 +131,4 @@ func (j job) direct(ctx context.Context) (int, error) {
 		return exit.ExitCode(), nil
 	}
 	return 0, err
-}
-
-// emulated runs every package's tests, and returns the highest status.
-func (j job) emulated(ctx context.Context, work string, assets guestos.Assets) (worst int, err error) {
-	system, err := prepareSystem(ctx)
-	if err != nil {
-		return 0, fmt.Errorf("build the emulated host: %w", err)
-	}
-	commands, err := j.pack(ctx, work, assets)
-	if err != nil {
-		return 0, err
-	}
-	h, err := boot(ctx, work, system)
-	if err != nil {
-		return 0, fmt.Errorf("start the emulated host: %w", err)
-	}
-	defer h.close()
-	for _, argv := range commands {
-		status, err := h.run("/payload/src", argv...)
-		if err != nil {
-			return 0, err
-		}
-		worst = max(worst, status)
-	}
-	return worst, nil
 }

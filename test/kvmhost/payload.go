@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/sandstate/sandstate/internal/guestos"
 	"github.com/sandstate/sandstate/internal/guestos/ext4"
@@ -34,7 +36,11 @@ func (j job) pack(ctx context.Context, work string, assets guestos.Assets) (comm
 			return nil, fmt.Errorf("compile the tests of %s: %w\n%s", pkg, err, out)
 		}
 		files = append(files, binary)
-		commands = append(commands, []string{filepath.Base(binary), "-test.v", "-test.timeout=" + j.timeout.String(), "-test.run=" + j.run})
+		tests, err := j.commands(ctx, binary)
+		if err != nil {
+			return nil, fmt.Errorf("list the tests of %s: %w", pkg, err)
+		}
+		commands = append(commands, tests...)
 		if path.Clean(pkg) == "test" {
 			for _, name := range []string{programs.CLI, programs.Agent, programs.NATS} {
 				if err := programs.Build(ctx, work, name); err != nil {
@@ -68,4 +74,19 @@ func (j job) pack(ctx context.Context, work string, assets guestos.Assets) (comm
 		}
 	}
 	return commands, tree.WriteImage(ctx, filepath.Join(work, payloadFile))
+}
+
+// commands returns one for each of a binary's tests that was asked for.
+func (j job) commands(ctx context.Context, binary string) (commands [][]string, err error) {
+	top, subtests, _ := strings.Cut(j.run, "/")
+	list := exec.CommandContext(ctx, binary, "-test.list="+cmp.Or(top, "."))
+	list.Env, list.Stderr = append(os.Environ(), programs.Variable+"="+filepath.Dir(binary)), os.Stderr
+	names, err := list.Output()
+	for name := range strings.FieldsSeq(string(names)) {
+		if strings.HasPrefix(name, "Test") {
+			pattern := strings.TrimSuffix("^"+name+"$/"+subtests, "/")
+			commands = append(commands, []string{filepath.Base(binary), "-test.v", "-test.timeout=" + j.timeout.String(), "-test.run", pattern})
+		}
+	}
+	return commands, err
 }
