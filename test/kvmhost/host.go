@@ -120,8 +120,9 @@ func prepareBoot(dir, work, system string) error {
 }
 
 // qemuArgs names the host's own files by relative paths, which need no escaping.
+// There is one CPU, because with two QEMU 7.2 has locked up while VMs came and went.
 func qemuArgs(kernel string) []string {
-	args := strings.Fields(`-machine microvm,rtc=on -accel tcg -cpu EPYC,+svm,+npt -smp 2 -m 4G
+	args := strings.Fields(`-machine microvm,rtc=on -accel tcg -cpu EPYC,+svm,+npt -smp 1 -m 4G
 		-nodefaults -no-user-config -display none -no-reboot -serial stdio -global virtio-mmio.force-legacy=false
 		-chardev socket,id=agent,server=on,wait=off,path=agent.sock
 		-device virtio-serial-device,max_ports=2 -device virtserialport,chardev=agent,name=sandstate -initrd initrd`)
