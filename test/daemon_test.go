@@ -87,7 +87,11 @@ func (d *daemon) vmms() (pids []int) {
 	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range stats {
 		pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-		if name, state, parent := inspect(pid); parent == d.cmd.Process.Pid && strings.HasPrefix(name, "qemu") && state != "Z" {
+		name, state, parent := inspect(pid)
+		if name == "firecracker" && parent != d.cmd.Process.Pid {
+			_, _, parent = inspect(parent) // a jailed one is a grandchild
+		}
+		if parent == d.cmd.Process.Pid && (strings.HasPrefix(name, "qemu") || name == "firecracker") && state != "Z" {
 			pids = append(pids, pid)
 		}
 	}
