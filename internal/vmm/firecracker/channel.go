@@ -65,9 +65,11 @@ func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
 		select {
 		case <-opened:
 		case <-m.Done():
-			return nil, m.Err()
 		case <-ctx.Done():
 			return nil, ctx.Err()
+		}
+		if err := m.Err(); err != nil {
+			return nil, err
 		}
 		conn, err := m.connect(ctx)
 		if !errors.Is(err, errNoAnswer) {
