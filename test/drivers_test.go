@@ -63,7 +63,7 @@ func TestUpgradedQEMUBootsTheDisks(t *testing.T) {
 	flags := []string{"--vmm", "qemu", "--accel", "tcg"}
 	a := w.host("a", flags...)
 	b := w.create("web", schemas.CreateRequest{})
-	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+	w.env = []string{"PATH=" + dir + ":" + os.Getenv("PATH")}
 	requireColdMove(b, a, func() *host { return w.host("b", flags...) }, `qemu \d+\.\d\.`, `qemu \d+\.0\d`)
 }
 
@@ -72,8 +72,7 @@ func TestUpgradedQEMUBootsTheDisks(t *testing.T) {
 func TestHostWithoutSetupSaysWhatItChoseAndWhy(t *testing.T) {
 	w, dir := newWorld(t, 1), t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "firecracker"), []byte("#!/bin/sh\necho Firecracker v1.16.0\n"), 0o755))
-	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
-	t.Setenv("SANDSTATE_CACHE", t.TempDir())
+	w.env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "SANDSTATE_CACHE=" + t.TempDir()}
 
 	out, err := w.try("host", "--name", "a", "--dir", t.TempDir(), "--vmm", "firecracker")
 	require.Error(t, err)

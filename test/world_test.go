@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -37,6 +38,8 @@ type world struct {
 	conn    *nats.Conn
 	js      jetstream.JetStream
 	client  *client.Client
+	// env is added for the hosts and commands that start from now on.
+	env []string
 }
 
 // eachSize runs a test on one server and on three.
@@ -189,7 +192,7 @@ func (w *world) killNATS() {
 // try runs the CLI, and returns its stdout and stderr together.
 func (w *world) try(args ...string) (string, error) {
 	cmd := exec.CommandContext(w.ctx, cli, args...)
-	cmd.Dir, cmd.Env = "/", append(os.Environ(), "NATS_URL="+w.url, "SANDSTATE_NAMESPACE=")
+	cmd.Dir, cmd.Env = "/", slices.Concat(os.Environ(), []string{"NATS_URL=" + w.url, "SANDSTATE_NAMESPACE="}, w.env)
 	out, err := cmd.CombinedOutput()
 	return string(out), err
 }
@@ -220,7 +223,7 @@ func (w *world) hostIn(dir, name string, flags ...string) *host {
 	w.t.Helper()
 	h := &host{name: name, dir: dir, failpoints: w.t.TempDir()}
 	argv := []string{agent, "host", "--server", w.url, "--name", name, "--dir", dir, "--lease", lease.String(), "--checkpoint-interval", "1h"}
-	h.daemon = spawn(w.t, "host "+name, "ready\n", []string{"SANDSTATE_FAILPOINTS=" + h.failpoints}, append(argv, flags...)...)
+	h.daemon = spawn(w.t, "host "+name, "ready\n", append([]string{"SANDSTATE_FAILPOINTS=" + h.failpoints}, w.env...), append(argv, flags...)...)
 	return h
 }
 
