@@ -90,6 +90,7 @@ func boot(ctx context.Context, dir, work, system string) (_ *host, err error) {
 	if err != nil {
 		return nil, err
 	}
+	go h.prod()
 	status, err := h.run("/", "sh", "-c", furnish)
 	if err == nil && status != 0 {
 		err = errors.New("it has no KVM, FUSE or cgroups")
@@ -120,7 +121,6 @@ func prepareBoot(dir, work, system string) error {
 }
 
 // qemuArgs names the host's own files by relative paths, which need no escaping.
-// There is one CPU, because with two QEMU 7.2 has locked up while VMs came and went.
 func qemuArgs(kernel string) []string {
 	args := strings.Fields(`-machine microvm,rtc=on -accel tcg -cpu EPYC,+svm,+npt -smp 1 -m 4G
 		-nodefaults -no-user-config -display none -no-reboot -serial stdio -global virtio-mmio.force-legacy=false
@@ -136,6 +136,17 @@ func qemuArgs(kernel string) []string {
 		kernelArgs += fmt.Sprintf(" tsc_early_khz=%d", rate)
 	}
 	return append(args, "-kernel", kernel, "-append", kernelArgs)
+}
+
+// prod gives the host an interrupt every second. Left to its own timer, a host
+// that runs guests on QEMU 7.2 has fallen silent for good, as it would if the
+// emulator lost one of that timer's interrupts.
+func (h *host) prod() {
+	for tick := time.Tick(time.Second); h.ctx.Err() == nil; <-tick {
+		ctx, cancel := context.WithTimeout(h.ctx, time.Second)
+		_ = h.agent.Ping(ctx) // run notices a host that stays silent
+		cancel()
+	}
 }
 
 // run streams a command's output, and returns its exit status.

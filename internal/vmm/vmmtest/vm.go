@@ -19,8 +19,8 @@ import (
 
 const (
 	diskSize = 10 << 30
-	// patience turns a hang into a failure. It allows for emulation on a busy machine.
-	patience = 5 * time.Minute
+	// patience turns a hang into a failure. It allows for nested emulation on a busy machine.
+	patience = 10 * time.Minute
 )
 
 // vm is a machine on plain files, and a session with its guest agent.
