@@ -36,7 +36,7 @@ func FromCache() (kvm.Trial, bool) {
 // FromImage returns a trial of an image's kernel and initrd, which it writes
 // into dir. With no image for this architecture the error is not_found.
 func FromImage(ctx context.Context, js jetstream.JetStream, store *objectstore.Store, dir string) (kvm.Trial, error) {
-	failure := error(schemas.Errorf(schemas.CodeNotFound, "NATS has no image for %s: run `sandstate setup` and `sandstate init`", runtime.GOARCH))
+	failure := schemas.Errorf(schemas.CodeNotFound, "NATS has no image for %s: run `sandstate setup` and `sandstate init`", runtime.GOARCH)
 	for _, name := range []string{"base", "tiny"} {
 		t := kvm.Trial{Kernel: filepath.Join(dir, "kernel"), Initrd: filepath.Join(dir, "initrd")}
 		switch err := fetch(ctx, js, store, name, t); schemas.CodeOf(err) {
