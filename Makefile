@@ -2,11 +2,11 @@
 NATS_CLI := v0.5.0
 GOLANGCI := v2.15.0
 nats_dir := $(CURDIR)/.tools/nats-$(NATS_CLI)
-lint_dir := $(CURDIR)/.tools/golangci-lint-$(GOLANGCI)
+lint_dir ?= $(CURDIR)/.tools/golangci-lint-$(GOLANGCI)
 
 PREFIX ?= /usr/local
 
-.PHONY: build install packages setup run demo test test-long test-firecracker test-packages lint bench
+.PHONY: build install packages setup run demo test test-long test-firecracker test-packages test-guest lint bench
 
 # The guest agent is PID 1 of a VM that may have no C library.
 build:
@@ -28,11 +28,21 @@ run: packages build
 demo: setup
 	@scripts/demo.sh
 
+# Instrumented, compression alone would make a boot take ten times as long.
+race := -race -gcflags=github.com/klauspost/compress/...=-race=false
+
 # The end-to-end suite runs by itself, since its VMs want the cores.
 test: SHORT := -short
-test test-long: test-packages lint setup $(nats_dir)/nats
-	GORACE=atexit_sleep_ms=0 go test -race -p 2 -timeout 20m $$(go list ./... | grep -v '/test$$')
-	PATH="$(nats_dir):$$PATH" go test -race $(SHORT) -timeout 1h ./test
+test test-long: test-packages
+	@$(MAKE) --no-print-directory -j2 test-guest lint $(nats_dir)/nats
+	GORACE=atexit_sleep_ms=0 go test $(race) -p 2 -timeout 20m $$(go list ./... | grep -v '/test$$')
+	PATH="$(nats_dir):$$PATH" go test $(race) $(SHORT) -timeout 1h ./test
+
+# This is setup, built as the tests build it, which saves compiling twice.
+test-guest:
+	go build -o .tools/setup/ ./cmd/sandstate
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w' -o .tools/setup/ ./cmd/sandstate-guest
+	.tools/setup/sandstate setup
 
 test-packages:
 	@scripts/install-packages.sh test

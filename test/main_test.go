@@ -41,7 +41,7 @@ func run(m *testing.M) (code int, err error) {
 	cli, agent, natsServer = filepath.Join(scratch, "sandstate"), filepath.Join(scratch, "agent"), filepath.Join(scratch, "nats-server")
 	build := []string{"go", "build", "-tags=failpoints", "-o", agent, "../cmd/sandstate"}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		// Instrumented, compression alone would make a boot take ten times as long.
+		// As in the Makefile, compression is left uninstrumented.
 		build = slices.Insert(build, 2, "-race", "-gcflags=github.com/klauspost/compress/...=-race=false")
 	}
 	for _, argv := range [][]string{
