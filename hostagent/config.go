@@ -27,7 +27,7 @@ type Config struct {
 	// Accel is "kvm", "tcg" for QEMU's emulation, or "auto", the default, which
 	// is KVM if a trial boot succeeds.
 	Accel string
-	// NoJail runs Firecracker without its jailer, even as root.
+	// NoJail runs VMMs as this user even if that is root.
 	NoJail bool
 	// Lease is how long the host may be silent before others take its
 	// sandboxes. The default is 10 s.

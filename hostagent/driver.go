@@ -37,7 +37,7 @@ func (a *agent) chooseDriver(ctx context.Context) (vmm.Driver, error) {
 		}
 		passedOver = fmt.Sprintf("not Firecracker: %v; ", err)
 	}
-	driver, err := qemu.New(ctx, qemu.Options{Accel: a.Accel, Kernel: boot.Kernel, Initrd: boot.Initrd, CacheDir: boot.CacheDir})
+	driver, err := qemu.New(ctx, qemu.Options{Accel: a.Accel, Kernel: boot.Kernel, Initrd: boot.Initrd, CacheDir: boot.CacheDir, Unconfined: a.NoJail})
 	if err != nil {
 		return nil, fmt.Errorf("%snot QEMU: %w", passedOver, err)
 	}

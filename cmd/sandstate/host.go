@@ -53,7 +53,7 @@ func hostFlags(cmd *cobra.Command, cfg *hostagent.Config) {
 	f := cmd.Flags()
 	choice(cmd, "vmm", "what runs the guests; auto tries Firecracker first (default auto)", flagtype.Choice(&cfg.VMM, "auto", "firecracker", "qemu"))
 	choice(cmd, "accel", "KVM or emulation; auto tries KVM first (default auto)", flagtype.Choice(&cfg.Accel, "auto", "kvm", "tcg"))
-	f.BoolVar(&cfg.NoJail, "no-jail", false, "run Firecracker without its jailer, even as root")
+	f.BoolVar(&cfg.NoJail, "no-jail", false, "run VMMs unconfined, even as root")
 	f.Var(flagtype.Duration(&cfg.Lease), "lease", "how long a host may be silent before others take its sandboxes (default 10s)")
 	f.Var(flagtype.Duration(&cfg.CheckpointInterval), "checkpoint-interval", "how often a running sandbox is checkpointed (default 30s)")
 	f.Var(flagtype.Size(&cfg.Memory), "memory", "the guest memory that a host offers (default 80% of the machine's)")

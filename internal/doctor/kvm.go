@@ -49,7 +49,7 @@ func checkKVM(ctx context.Context, conn *nats.Conn, haveFirecracker, haveQEMU bo
 	if haveFirecracker {
 		verdict, err := tryFirecracker(ctx, boot)
 		if err == nil {
-			return ok(check, "Firecracker: %s", verdict), "Firecracker"
+			return ok(check, "Firecracker, tried without its jail: %s", verdict), "Firecracker"
 		}
 		refusals = append(refusals, "Firecracker: "+err.Error())
 	}

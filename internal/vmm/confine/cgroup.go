@@ -45,6 +45,12 @@ func findCgroups(mounts string) (*Cgroups, error) {
 				return nil, fmt.Errorf("the cgroup v2 hierarchy at %s has no %s controller", root, name)
 			}
 		}
+		// Only the machine's own root may hold processes and still hand controllers down.
+		if _, err := os.Stat(filepath.Join(root, "cgroup.type")); err == nil {
+			if procs, _ := os.ReadFile(filepath.Join(root, "cgroup.procs")); len(procs) > 0 {
+				return nil, fmt.Errorf("%s is a container's cgroup that holds processes: move them into a child of it", root)
+			}
+		}
 		return &Cgroups{root}, nil
 	}
 	return nil, errors.New("no cgroup v2 hierarchy is mounted")

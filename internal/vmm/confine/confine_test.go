@@ -75,3 +75,13 @@ func TestPrepareRemovesOnlyAbandonedCgroups(t *testing.T) {
 	require.DirExists(t, path("other"))
 	require.NoDirExists(t, path(abandoned))
 }
+
+func TestRootThatCannotConfineSaysWhy(t *testing.T) {
+	const all = 1<<32 - 1
+	require.Empty(t, lacking(all))
+	require.Equal(t, "CAP_SYS_CHROOT", lacking(all&^(1<<18)))
+
+	defer func(path string) { lockPath = path }(lockPath)
+	lockPath = "/proc/uids" // as unwritable as a read-only /run
+	require.Error(t, Possible())
+}

@@ -41,7 +41,34 @@ func Possible() error {
 			return fmt.Errorf("this user namespace lacks the ids %d to %d, which VMs run as", firstID, firstID+idCount-1)
 		}
 	}
-	return nil
+	var held [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0]); err != nil {
+		return fmt.Errorf("read this process's capabilities: %w", err)
+	}
+	if name := lacking(held[0].Effective); name != "" {
+		return fmt.Errorf("this process lacks %s", name)
+	}
+	u, err := NewUser()
+	if err == nil {
+		u.Release()
+	}
+	return err
+}
+
+// lacking names a capability that confining a VMM takes and held does not have.
+func lacking(held uint32) string {
+	for _, c := range []struct {
+		bit  int
+		name string
+	}{
+		{unix.CAP_SETUID, "CAP_SETUID"}, {unix.CAP_SETGID, "CAP_SETGID"}, {unix.CAP_KILL, "CAP_KILL"},
+		{unix.CAP_SYS_CHROOT, "CAP_SYS_CHROOT"}, {unix.CAP_SYS_ADMIN, "CAP_SYS_ADMIN"},
+	} {
+		if held&(1<<c.bit) == 0 {
+			return c.name
+		}
+	}
+	return ""
 }
 
 func mapsAllIDs(table string) bool {

@@ -41,8 +41,9 @@ func bootArgs() string {
 }
 
 // halted is what Linux prints when it is to power off, which it cannot on
-// Firecracker for x86. The VMM would run on with its CPUs stopped.
-const halted = "reboot: System halted"
+// Firecracker for x86. The VMM would run on with its CPUs stopped. What comes
+// before these words differs between kernels.
+const halted = ": System halted"
 
 // file is one of the host's that a VMM is given.
 type file struct {

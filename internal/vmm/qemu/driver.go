@@ -10,6 +10,7 @@ package qemu
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"regexp"
@@ -36,6 +37,8 @@ type Options struct {
 	Kernel, Initrd string
 	// CacheDir, if set, is where the answer is remembered.
 	CacheDir string
+	// Unconfined runs QEMU as this process's user even if that is root.
+	Unconfined bool
 }
 
 // Driver implements [vmm.Driver].
@@ -75,6 +78,9 @@ func New(ctx context.Context, opts Options) (*Driver, error) {
 		return nil, fmt.Errorf("%s -version printed no version: %q", program, out)
 	}
 	d := &Driver{board: b, program: program, version: version[1], series: version[2], host: kvm.HostCPU(), unconfined: confine.Possible()}
+	if opts.Unconfined {
+		d.unconfined = errors.New("that was asked for")
+	}
 	if d.accel, d.reason, err = d.chooseAccel(ctx, opts); err != nil {
 		return nil, err
 	}
