@@ -34,13 +34,13 @@ race := -race -gcflags=github.com/klauspost/compress/...=-race=false
 # The end-to-end suite runs by itself, since its VMs want the cores.
 test: SHORT := -short
 test test-long: test-packages
+	go build -o .tools/setup/ ./cmd/sandstate
 	@$(MAKE) --no-print-directory -j2 test-guest lint $(nats_dir)/nats
 	GORACE=atexit_sleep_ms=0 go test $(race) -p 2 -timeout 20m $$(go list ./... | grep -v '/test$$')
 	PATH="$(nats_dir):$$PATH" go test $(race) $(SHORT) -timeout 1h ./test
 
-# This is setup, built as the tests build it, which saves compiling twice.
+# This is setup, on the program as the tests build it, which saves compiling twice.
 test-guest:
-	go build -o .tools/setup/ ./cmd/sandstate
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w' -o .tools/setup/ ./cmd/sandstate-guest
 	.tools/setup/sandstate setup
 
