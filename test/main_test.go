@@ -1,6 +1,7 @@
 package test
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,10 +18,11 @@ import (
 const patience = 3 * time.Minute
 
 // The programs. Daemons run as agent, which has the failpoints, and the race
-// detector if the tests have it.
+// detector if the tests have it and are not short.
 var scratch, cli, agent, natsServer string
 
 func TestMain(m *testing.M) {
+	flag.Parse()
 	code, err := run(m)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -40,7 +42,7 @@ func run(m *testing.M) (code int, err error) {
 	}
 	cli, agent, natsServer = filepath.Join(scratch, "sandstate"), filepath.Join(scratch, "agent"), filepath.Join(scratch, "nats-server")
 	build := []string{"go", "build", "-tags=failpoints", "-o", agent, "../cmd/sandstate"}
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if info, _ := debug.ReadBuildInfo(); !testing.Short() && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		// As in the Makefile, compression is left uninstrumented.
 		build = slices.Insert(build, 2, "-race", "-gcflags=github.com/klauspost/compress/...=-race=false")
 	}
