@@ -18,13 +18,22 @@ const (
 	EventExecSignalled = "exec_signalled"
 	EventExecFinished  = "exec_finished"
 	EventFileWritten   = "file_written"
+
+	EventCheckpointRemoved = "checkpoint_removed"
+	EventRolledBack        = "rolled_back"
+	EventVerified          = "verified"
+	EventForkStarted       = "fork_started"
+	EventForked            = "forked"
+	EventPinned            = "pinned"
+	EventUnpinned          = "unpinned"
+	EventVolumeRequested   = "volume_requested"
+	EventVolumeAttached    = "volume_attached"
+	EventVolumeDetached    = "volume_detached"
+	EventVolumeGrown       = "volume_grown"
 )
 
 // EventReset restarts a damaged log of any kind from the state that it embeds.
 const EventReset = "reset"
-
-// EventImported is the event of an image that has new contents.
-const EventImported = "imported"
 
 // The reasons that events give.
 const (
@@ -38,6 +47,8 @@ const (
 	ReasonRecoveryLimit = "recovery_limit" // it kept failing before a checkpoint
 	ReasonStartFailed   = "start_failed"   // it could not be booted or restored
 	ReasonDamage        = "damage"         // stored data was found damaged
+	ReasonRollback      = "rollback"       // it went back to a checkpoint
+	ReasonExpired       = "expired"        // whoever made a pin has not come back
 )
 
 // The ways in which a guest comes up.
@@ -73,12 +84,27 @@ type SandboxEvent struct {
 	Interrupted []string    `json:"interrupted,omitempty" jsonschema:"the processes that this event ends"`
 	Retried     []string    `json:"retried,omitempty" jsonschema:"the lost processes that will be started again"`
 
+	Settled uint64 `json:"settled,omitempty" jsonschema:"no later event names an upload that the owner began before this sequence"`
+	Mapped  string `json:"mapped,omitempty" jsonschema:"a manifest whose memory the claim's VM reads for as long as it lives"`
+	Base    uint64 `json:"base,omitempty" jsonschema:"added to sequences to number the guest's epochs and processes"`
+
+	Inherited    []Inherited      `json:"inherited,omitempty"`
+	Checkpoint   *CheckpointEvent `json:"checkpoint,omitempty"`
+	Undo         string           `json:"undo,omitempty" jsonschema:"the checkpoint of the state that a rollback left"`
+	Removed      []string         `json:"removed,omitempty" jsonschema:"the checkpoints that a reset gives up"`
+	DisksOnly    []string         `json:"disks_only,omitempty" jsonschema:"the checkpoints whose memory a reset gives up"`
+	Verification *Verification    `json:"verification,omitempty"`
+	Pin          *Pin             `json:"pin,omitempty"`
+	Unpin        uint64           `json:"unpin,omitempty" jsonschema:"the sequence of the event whose pin this ends"`
+	Children     []Child          `json:"children,omitempty"`
+	Volume       *Mount           `json:"volume,omitempty"`
+
 	Process *ProcessEvent `json:"process,omitempty"`
 	File    *WriteReply   `json:"file,omitempty"`
 	Key     *Key          `json:"key,omitempty"`
 }
 
-// Spec is what a sandbox was created with.
+// Spec is what a sandbox is made of.
 type Spec struct {
 	Image      string            `json:"image"`
 	CPUs       int               `json:"cpus"`
@@ -88,6 +114,8 @@ type Spec struct {
 	Labels     map[string]string `json:"labels,omitempty"`
 	EnvNames   []string          `json:"env_names,omitempty"`
 	Env        string            `json:"env,omitempty" jsonschema:"the object that holds the values"`
+	Volumes    []Attachment      `json:"volumes,omitempty" jsonschema:"in the order of their disks"`
+	Origin     *Origin           `json:"origin,omitempty"`
 }
 
 // Snapshot describes one instant of a sandbox.
@@ -127,11 +155,25 @@ type Key struct {
 	Record string `json:"record,omitempty" jsonschema:"the object that describes any other request; its id is a salted digest"`
 }
 
-// ImageEvent is the data of an image's imported event.
-type ImageEvent struct {
-	Arch     string   `json:"arch"`
-	Manifest string   `json:"manifest"`
-	Size     Size     `json:"size" jsonschema:"of the root disk"`
-	Sources  []string `json:"sources" jsonschema:"the SHA-256 of the kernel, the initramfs and the root disk"`
-	Detail   string   `json:"detail,omitempty" jsonschema:"the damage that a reset gets past"`
+// CheckpointEvent is what an event says of a checkpoint.
+type CheckpointEvent struct {
+	Name    string `json:"name"`
+	Kind    string `json:"kind,omitempty" jsonschema:"named or undo, if this event makes it"`
+	Comment string `json:"comment,omitempty"`
+}
+
+// Pin keeps a snapshot from collection while something else is made of it.
+type Pin struct {
+	Snapshot Snapshot     `json:"snapshot"`
+	Env      string       `json:"env,omitempty" jsonschema:"the object that holds the environment"`
+	Volumes  []Attachment `json:"volumes,omitempty" jsonschema:"the volumes that it releases: the snapshot has their final contents"`
+	Discard  bool         `json:"discard,omitempty" jsonschema:"they are clones that were never used"`
+}
+
+// Inherited is a process that restored memory brings into the sandbox.
+type Inherited struct {
+	ID        string    `json:"id"`
+	Detached  bool      `json:"detached,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+	Record    string    `json:"record,omitempty" jsonschema:"the object that describes it"`
 }

@@ -24,9 +24,22 @@ const (
 	VerbStdin  = "stdin"
 	VerbWrite  = "write"
 	VerbRead   = "read"
+
+	VerbCheckpoint       = "checkpoint"
+	VerbCheckpoints      = "checkpoints"
+	VerbRemoveCheckpoint = "rm_checkpoint"
+	VerbRollback         = "rollback"
+	VerbDiff             = "diff"
+	VerbVerify           = "verify"
+	VerbFork             = "fork"
+	VerbAttachVolume     = "attach_volume"
+	VerbDetachVolume     = "detach_volume"
+	VerbGrow             = "grow"
+	VerbCommit           = "commit"
+	VerbCollect          = "gc"
 )
 
-// State is where a sandbox stands in its life.
+// State is where a sandbox or a volume stands in its life.
 type State string
 
 // The states. None appears only as the from of a created event.
@@ -53,7 +66,7 @@ type Sandbox struct {
 	Namespace  string            `json:"namespace"`
 	Name       string            `json:"name"`
 	UID        string            `json:"uid" jsonschema:"new each time the name is created"`
-	State      State             `json:"state"`
+	State      State             `json:"state" jsonschema:"running, paused, stopped or deleted"`
 	Reason     string            `json:"reason,omitempty" jsonschema:"why it entered this state"`
 	Detail     string            `json:"detail,omitempty" jsonschema:"the reason in a sentence, when something went wrong"`
 	Host       string            `json:"host" jsonschema:"empty unless it is running"`
@@ -65,6 +78,8 @@ type Sandbox struct {
 	Disk       Size              `json:"disk"`
 	Durability Durability        `json:"durability"`
 	EnvNames   []string          `json:"env_names,omitempty" jsonschema:"the values are never shown"`
+	Volumes    []Mount           `json:"volumes,omitempty"`
+	Origin     *Origin           `json:"origin,omitempty" jsonschema:"set if it is a fork"`
 	Snapshot   *Snapshot         `json:"snapshot,omitempty" jsonschema:"the newest committed snapshot"`
 	CreatedAt  time.Time         `json:"created_at"`
 	UpdatedAt  time.Time         `json:"updated_at"`
@@ -77,13 +92,14 @@ type Empty struct{}
 // CreateRequest creates a sandbox and starts it.
 type CreateRequest struct {
 	Image      string            `json:"image,omitempty" jsonschema:"default base"`
-	CPUs       int               `json:"cpus,omitempty" jsonschema:"default 1"`
-	Memory     Size              `json:"memory,omitempty" jsonschema:"default 1GiB, at least 128MiB"`
-	Disk       Size              `json:"disk,omitempty" jsonschema:"default 10GiB, at least the image's size"`
+	CPUs       int               `json:"cpus,omitempty" jsonschema:"default 1, or a committed image's"`
+	Memory     Size              `json:"memory,omitempty" jsonschema:"at least 128MiB; default 1GiB, or a committed image's"`
+	Disk       Size              `json:"disk,omitempty" jsonschema:"at least the image's size; default 10GiB, or a committed image's"`
 	Host       string            `json:"host,omitempty" jsonschema:"where to start it; it is not pinned there"`
 	Env        map[string]string `json:"env,omitempty" jsonschema:"for every command"`
 	Labels     map[string]string `json:"labels,omitempty" jsonschema:"at most 64, with keys and values of up to 256 bytes"`
 	Durability Durability        `json:"durability,omitempty" jsonschema:"step (default) or interval"`
+	Volumes    []Mount           `json:"volumes,omitempty" jsonschema:"at most 8"`
 }
 
 // ResumeRequest starts a paused or stopped sandbox.

@@ -15,6 +15,9 @@ const (
 	KindSandbox = "sandbox"
 	KindImage   = "image"
 	KindHost    = "host"
+	KindVolume  = "volume"
+	KindUsage   = "usage"
+	KindStorage = "storage"
 )
 
 // DefaultNamespace is the namespace of those who name none.
@@ -26,6 +29,7 @@ const (
 	LogStream     = "SANDSTATE_LOG"
 	FeedStream    = "SANDSTATE_FEED"
 	SandboxBucket = "sandstate-sandboxes"
+	VolumeBucket  = "sandstate-volumes"
 )
 
 // The headers that a command may carry.

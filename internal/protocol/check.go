@@ -46,9 +46,9 @@ func Normalize(v any) error {
 	case *schemas.CreateRequest:
 		return normalizeCreate(r)
 	case *schemas.ResumeRequest:
-		return checkHost(r.Host)
+		return checkOptional(schemas.KindHost, r.Host)
 	case *schemas.ListRequest:
-		return cmp.Or(checkLabels(r.Labels), normalizeLimit(&r.Limit, MaxPage))
+		return cmp.Or(CheckLabels(r.Labels), normalizeLimit(&r.Limit, MaxPage))
 	case *schemas.EventsRequest:
 		return normalizeLimit(&r.Limit, MaxPage)
 	case *schemas.ExecRequest:
@@ -73,7 +73,7 @@ func Normalize(v any) error {
 		return cmp.Or(checkPath("path", r.Path), checkOffset(r.Offset),
 			checkTransfer(r.Transfer, r.Tar), normalizeLimit(&r.Limit, schemas.MaxPiece))
 	}
-	return nil
+	return normalizeState(v)
 }
 
 func normalizeCreate(r *schemas.CreateRequest) error {
@@ -92,7 +92,7 @@ func normalizeCreate(r *schemas.CreateRequest) error {
 	case r.Durability != schemas.DurabilityStep && r.Durability != schemas.DurabilityInterval:
 		return invalid("durability must be step or interval, not %.40q", r.Durability)
 	}
-	return cmp.Or(schemas.CheckName("image", r.Image), checkHost(r.Host), checkLabels(r.Labels), checkEnv(r.Env, 0))
+	return cmp.Or(schemas.CheckName("image", r.Image), checkOptional(schemas.KindHost, r.Host), CheckLabels(r.Labels), checkEnv(r.Env, 0), normalizeMounts(r.Volumes))
 }
 
 // wholeMiB rounds up, except for sizes so absurd that the sum would overflow.
@@ -147,7 +147,8 @@ func checkEnv(env map[string]string, total int) error {
 	return cmp.Or(tooLarge("environment variables", len(env), maxEnvVars), tooLarge("bytes of arguments and environment", total, maxCommand))
 }
 
-func checkLabels(labels map[string]string) error {
+// CheckLabels checks all the labels of one sandbox.
+func CheckLabels(labels map[string]string) error {
 	for key, value := range labels {
 		if key == "" || strings.Contains(key, "=") || strings.ContainsFunc(key+value, unicode.IsControl) {
 			return invalid("bad label %.80q: it needs a key without =, and no control characters", key)
@@ -157,13 +158,6 @@ func checkLabels(labels map[string]string) error {
 		}
 	}
 	return tooLarge("labels", len(labels), maxLabels)
-}
-
-func checkHost(name string) error {
-	if name == "" {
-		return nil
-	}
-	return schemas.CheckName("host", name)
 }
 
 func checkID(id string) error {

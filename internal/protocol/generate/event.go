@@ -50,11 +50,36 @@ var sandboxEvents = []eventType{
 	{schemas.EventExecSignalled, []string{"process"}},
 	{schemas.EventExecFinished, []string{"process"}},
 	{schemas.EventFileWritten, []string{"file"}},
+	{schemas.EventCheckpointRemoved, []string{"checkpoint"}},
+	{schemas.EventRolledBack, transition("boot", "snapshot", "checkpoint", "undo")},
+	{schemas.EventVerified, []string{"verification", "unpin"}},
+	{schemas.EventForkStarted, []string{"pin", "children"}},
+	{schemas.EventForked, []string{"unpin", "children"}},
+	{schemas.EventPinned, []string{"pin"}},
+	{schemas.EventUnpinned, []string{"unpin"}},
+	{schemas.EventVolumeRequested, []string{"volume", "spec"}},
+	{schemas.EventVolumeAttached, []string{"spec", "snapshot"}},
+	{schemas.EventVolumeDetached, []string{"volume", "spec", "pin"}},
+	{schemas.EventVolumeGrown, []string{"volume", "snapshot"}},
 	// The damage may have taken the sandbox's size with it.
 	{schemas.EventReset, []string{"from", "to", "reason", "detail", "labels"}},
 }
 
-var imageEvents = []eventType{{schemas.EventImported, nil}, {schemas.EventReset, []string{"detail"}}}
+var imageEvents = []eventType{
+	{schemas.EventImported, []string{"arch", "manifest", "size", "sources"}},
+	{schemas.EventCommitted, []string{"arch", "manifest", "size", "origin", "cpus", "memory"}},
+	{schemas.EventDeleted, nil},
+	{schemas.EventReset, []string{"detail"}},
+}
+
+var volumeEvents = []eventType{
+	{schemas.EventCreated, []string{"head"}},
+	{schemas.EventAttached, []string{"holder"}},
+	{schemas.EventDetached, []string{"holder", "head"}},
+	{schemas.EventGrown, nil},
+	{schemas.EventDeleted, nil},
+	{schemas.EventReset, []string{"detail"}},
+}
 
 // describeEvent adds to an envelope's schema what its Go type cannot say.
 func describeEvent(s *schema, kind string, types []eventType) {

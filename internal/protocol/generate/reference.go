@@ -62,6 +62,10 @@ func reference(all map[string]*schema) []byte {
 		p.printf("| `%s` | `%s` |\n", t.name, strings.Join(t.always, "`, `"))
 	}
 	p.table(all["sandbox.event.json"], "Always")
+	p.printf("\n## Volume events\n")
+	p.table(all["volume.event.json"].Properties["data"], "Always")
+	p.printf("\n## Image events\n")
+	p.table(all["image.event.json"].Properties["data"], "Always")
 	return p.Bytes()
 }
 
@@ -85,19 +89,23 @@ func (p *page) table(s *schema, required string) {
 	p.rows(s, "")
 }
 
-// listed links the lists whose items have a table of their own.
+// listed links the lists whose items have a table of their own, by the title of
+// the schema that has the list.
 var listed = map[string]string{
-	"sandboxes": link(reflect.TypeFor[schemas.Sandbox]()),
-	"processes": link(reflect.TypeFor[schemas.Process]()),
-	"events":    "[event](#sandbox-events)",
+	"The reply to sandbox list":        link(reflect.TypeFor[schemas.Sandbox]()),
+	"The reply to sandbox ps":          link(reflect.TypeFor[schemas.Process]()),
+	"The reply to sandbox events":      "[event](#sandbox-events)",
+	"The reply to sandbox checkpoints": link(reflect.TypeFor[schemas.Checkpoint]()),
+	"The reply to volume list":         link(reflect.TypeFor[schemas.Volume]()),
+	"The reply to image list":          link(reflect.TypeFor[schemas.Image]()),
 }
 
 func (p *page) rows(s *schema, prefix string) {
 	for _, name := range s.PropertyOrder {
 		field := s.Properties[name]
-		item, elsewhere := listed[prefix+name]
+		item, elsewhere := listed[s.Title]
 		kind := typeName(field)
-		if elsewhere {
+		if elsewhere = elsewhere && field.Items != nil; elsewhere {
 			kind = "list of " + item
 		}
 		p.printf("| `%s%s` | %s | %s | %s |\n", prefix, name, kind, yes(slices.Contains(s.Required, name)), notes(field))

@@ -39,6 +39,8 @@ func allSchemas() (map[string]*schema, error) {
 		"notice.json":        {reflect.TypeFor[schemas.Notice](), outbound, "The notice of a published command that left no event"},
 		"sandbox.json":       {reflect.TypeFor[schemas.Sandbox](), outbound, "A value in the KV bucket " + schemas.SandboxBucket},
 		"sandbox.event.json": {reflect.TypeFor[envelope[schemas.SandboxEvent]](), outbound, "An event of a sandbox"},
+		"volume.json":        {reflect.TypeFor[schemas.Volume](), outbound, "A value in the KV bucket " + schemas.VolumeBucket},
+		"volume.event.json":  {reflect.TypeFor[envelope[schemas.VolumeEvent]](), outbound, "An event of a volume"},
 		"image.event.json":   {reflect.TypeFor[envelope[schemas.ImageEvent]](), outbound, "An event of an image"},
 	}
 	for _, v := range protocol.Verbs {
@@ -57,6 +59,7 @@ func allSchemas() (map[string]*schema, error) {
 	}
 	describeEvent(all["sandbox.event.json"], schemas.KindSandbox, sandboxEvents)
 	describeEvent(all["image.event.json"], schemas.KindImage, imageEvents)
+	describeEvent(all["volume.event.json"], schemas.KindVolume, volumeEvents)
 	return all, nil
 }
 
@@ -71,7 +74,7 @@ func leaves(d direction) map[reflect.Type]*schema {
 		reflect.TypeFor[schemas.Durability]():   known(schemas.DurabilityStep, schemas.DurabilityInterval),
 		reflect.TypeFor[schemas.ProcessState](): known(schemas.ProcessRunning, schemas.ProcessExited, schemas.ProcessInterrupted),
 		reflect.TypeFor[schemas.State](): known(schemas.StateNone, schemas.StateRunning, schemas.StatePaused,
-			schemas.StateStopped, schemas.StateDeleted),
+			schemas.StateStopped, schemas.StateDeleted, schemas.StateAvailable, schemas.StateAttached),
 		reflect.TypeFor[schemas.Code](): known(schemas.CodeInvalid, schemas.CodeNotFound, schemas.CodeAlreadyExists,
 			schemas.CodeConflict, schemas.CodeTooLarge, schemas.CodeNoCapacity, schemas.CodeIncompatible, schemas.CodeCorrupt,
 			schemas.CodeStorageFull, schemas.CodeInterrupted, schemas.CodeUnavailable, schemas.CodeInternal),
