@@ -2,8 +2,8 @@
 //
 // Every call is safe through the loss of a host or a restart of NATS: it is
 // sent again until a host answers, under an idempotency key that keeps it from
-// happening twice. Calls have no time limit but their context's, since a create
-// or a pause may rightly take minutes. They do give up, with
+// happening twice. Calls have no time limit but their context's, since a create,
+// a fork or a verify may rightly take minutes. They do give up, with
 // [schemas.CodeUnavailable], on a service that stays away for a minute.
 //
 // [schemas.CodeOf] gives the code of any error. Everything here may be used by
@@ -97,18 +97,11 @@ func (c *Client) Sandbox(name string) *Sandbox { return &Sandbox{client: c, name
 
 // Sandboxes lists the sandboxes that have all the given labels, in order of name.
 func (c *Client) Sandboxes(ctx context.Context, labels map[string]string) ([]schemas.Sandbox, error) {
-	all := []schemas.Sandbox{}
-	x := &exchange{Client: c}
-	for req := (schemas.ListRequest{Labels: labels}); ; {
-		page, err := call[schemas.SandboxList](ctx, x, command{kind: schemas.KindSandbox, verb: schemas.VerbList, request: req})
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, page.Sandboxes...)
-		if req.After = page.Next; page.Next == "" {
-			return all, nil
-		}
-	}
+	return gather(pages(ctx, c,
+		func(after string) command {
+			return command{kind: schemas.KindSandbox, verb: schemas.VerbList, request: schemas.ListRequest{Labels: labels, After: after}}
+		},
+		func(p schemas.SandboxList) ([]schemas.Sandbox, string) { return p.Sandboxes, p.Next }))
 }
 
 // Hosts lists the host agents.
