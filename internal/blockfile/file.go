@@ -30,6 +30,7 @@ type File struct {
 	failed    chan struct{}
 	err       error // set before failed is closed
 	uploading sync.Mutex
+	sweep     sweep
 
 	mu       sync.RWMutex // never held while waiting for NATS
 	overlay  *overlay.Overlay

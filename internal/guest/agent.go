@@ -26,8 +26,13 @@ type System interface {
 	// Reseed returns once the kernel's generator depends on entropy.
 	Reseed(entropy []byte) error
 	Identify(hostname, uid string) error
-	// Sync returns nil once all that was written before is on the disk.
-	Sync() error
+	// MountVolumes mounts those of the volumes that it has not mounted before.
+	MountVolumes(paths []string) error
+	// Sync succeeds once all that was written before is on the disks.
+	Sync() (guestproto.Survey, error)
+	// Survey is like Sync, but leaves a failed write for Sync to report too.
+	Survey() (guestproto.Survey, error)
+	Free(guestproto.FreeRequest) (guestproto.FreeResult, error)
 }
 
 // Agent answers a host's calls.
@@ -66,7 +71,7 @@ func (a *Agent) routes() map[guestproto.Method]method {
 		}),
 		guestproto.MethodInit:  action(a.init),
 		guestproto.MethodClock: action(func(c guestproto.Clock) error { return a.system.SetClock(time.Unix(0, c.Now)) }),
-		guestproto.MethodSync:  action(func(guestproto.Empty) error { return a.system.Sync() }),
+		guestproto.MethodSync:  query(func(guestproto.Empty) (guestproto.Survey, error) { return a.system.Sync() }),
 		guestproto.MethodCheck: action(a.procs.Check),
 		guestproto.MethodStart: action(a.procs.Start),
 		guestproto.MethodProcesses: query(func(guestproto.Empty) (guestproto.ProcessList, error) {
@@ -85,8 +90,10 @@ func (a *Agent) routes() map[guestproto.Method]method {
 			a.procs.Forget(t.ID)
 			return nil
 		}),
-		guestproto.MethodWrite: query(a.files.Write),
-		guestproto.MethodRead:  query(a.files.Read),
+		guestproto.MethodWrite:  query(a.files.Write),
+		guestproto.MethodRead:   query(a.files.Read),
+		guestproto.MethodSurvey: query(func(guestproto.Empty) (guestproto.Survey, error) { return a.system.Survey() }),
+		guestproto.MethodFree:   query(a.system.Free),
 	}
 }
 
@@ -98,6 +105,12 @@ func (a *Agent) init(req guestproto.Init) error {
 	}
 	a.files.SetEpoch(req.Epoch)
 	if err := a.system.Reseed(req.Entropy); err != nil {
+		return err
+	}
+	if err := guestproto.CheckVolumes(req.Volumes); err != nil {
+		return err
+	}
+	if err := a.system.MountVolumes(req.Volumes); err != nil {
 		return err
 	}
 	return a.system.Identify(req.Hostname, req.UID)

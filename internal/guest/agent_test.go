@@ -40,9 +40,16 @@ func (s *system) SetClock(t time.Time) error { return s.with(func() { s.clock = 
 func (s *system) Reseed(b []byte) error      { return s.with(func() { s.entropy = append(s.entropy, b) }) }
 func (s *system) Identify(h, _ string) error { return s.with(func() { s.hostname = h }) }
 
-func (s *system) Sync() (err error) {
+func (s *system) MountVolumes([]string) error        { return nil }
+func (s *system) Survey() (guestproto.Survey, error) { return s.Sync() }
+
+func (s *system) Sync() (_ guestproto.Survey, err error) {
 	_ = s.with(func() { err = s.syncErr })
-	return err
+	return guestproto.Survey{}, err
+}
+
+func (s *system) Free(r guestproto.FreeRequest) (guestproto.FreeResult, error) {
+	return guestproto.FreeResult{Next: r.To}, nil
 }
 
 // box is an agent in this process, with real children, behind Unix sockets.

@@ -11,6 +11,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandstate/sandstate/internal/codec"
@@ -27,6 +28,7 @@ const maxBulk = 4
 type Client struct {
 	link *link.Client
 	bulk chan struct{}
+	due  atomic.Uint32 // as guestproto.Survey.Due
 }
 
 // New begins a session, which cancels the calls of any earlier one. It dials
@@ -48,6 +50,15 @@ func (c *Client) Ping(ctx context.Context) error {
 // Init gives the guest its identity, fresh entropy and the time. It must
 // precede the first command after every boot, restore or pause.
 func (c *Client) Init(ctx context.Context, init guestproto.Init) error {
+	if len(init.Volumes) > 0 {
+		var pong guestproto.Pong
+		if err := c.call(ctx, guestproto.MethodPing, guestproto.Empty{}, &pong); err != nil {
+			return err
+		} else if pong.Version < guestproto.VersionVolumes {
+			return schemas.Errorf(schemas.CodeIncompatible,
+				"this sandbox's agent speaks protocol %d, which has no volumes: it needs a cold boot with a newer agent", pong.Version)
+		}
+	}
 	init.Entropy = make([]byte, 64)
 	_, _ = rand.Read(init.Entropy) // never fails
 	if err := c.do(ctx, guestproto.MethodInit, init); err != nil {
@@ -66,10 +77,8 @@ func (c *Client) Init(ctx context.Context, init guestproto.Init) error {
 	return nil
 }
 
-// Sync returns nil once everything written before the call is on the disk.
-func (c *Client) Sync(ctx context.Context) error {
-	return c.do(ctx, guestproto.MethodSync, guestproto.Empty{})
-}
+// Sync returns nil once everything written before the call is on the disks.
+func (c *Client) Sync(ctx context.Context) error { return c.survey(ctx, guestproto.MethodSync) }
 
 // do calls a method that has no result.
 func (c *Client) do(ctx context.Context, method guestproto.Method, arg any) error {

@@ -10,7 +10,11 @@ import "fmt"
 
 // Version is the revision of the protocol that this agent speaks. It rises
 // whenever a method or a field is added.
-const Version = 1
+const Version = 2
+
+// VersionVolumes is the first revision whose agent mounts Init.Volumes. An
+// earlier one skips that field, so the host has to ask first.
+const VersionVolumes = 2
 
 // Limits that both ends enforce.
 const (
@@ -18,6 +22,8 @@ const (
 	MaxPiece = 512 << 10
 	// MaxID is the longest name of a process or a transfer, in bytes.
 	MaxID = 256
+	// MaxVolumes is how many disks a guest mounts besides its root.
+	MaxVolumes = 8
 	// MaxRunning is how many processes may run at once.
 	MaxRunning = 256
 	// MaxExited is how many exited processes are kept until they are forgotten.
@@ -37,7 +43,7 @@ const (
 	MethodPing      Method = 1  // Empty, Pong
 	MethodInit      Method = 2  // Init, Empty
 	MethodClock     Method = 3  // Clock, Empty
-	MethodSync      Method = 4  // Empty, Empty
+	MethodSync      Method = 4  // Empty, Survey
 	MethodCheck     Method = 5  // Spec, Empty
 	MethodStart     Method = 6  // Spec, Empty
 	MethodProcesses Method = 7  // Empty, ProcessList
@@ -49,6 +55,8 @@ const (
 	MethodForget    Method = 13 // Target, Empty
 	MethodWrite     Method = 14 // WriteRequest, WriteResult
 	MethodRead      Method = 15 // ReadRequest, ReadResult
+	MethodSurvey    Method = 16 // Empty, Survey
+	MethodFree      Method = 17 // FreeRequest, FreeResult
 )
 
 var methodNames = [...]string{
@@ -56,6 +64,7 @@ var methodNames = [...]string{
 	MethodCheck: "check", MethodStart: "start", MethodProcesses: "processes",
 	MethodWait: "wait", MethodSignal: "signal", MethodStdin: "stdin", MethodPoll: "poll",
 	MethodFetch: "fetch", MethodForget: "forget", MethodWrite: "write", MethodRead: "read",
+	MethodSurvey: "survey", MethodFree: "free",
 }
 
 func (m Method) String() string {
@@ -90,6 +99,9 @@ type Init struct {
 	Env map[string]string `msgpack:"env,omitempty"`
 	// Entropy reseeds the kernel's generator. The client fills it in.
 	Entropy []byte `msgpack:"entropy"`
+	// Volumes are absolute paths: entry i is where the machine's disk i+1 is
+	// mounted. A disk that an earlier Init has mounted is left as it is.
+	Volumes []string `msgpack:"volumes,omitempty"`
 }
 
 // Clock is the time to set, in nanoseconds since 1970.

@@ -35,7 +35,8 @@ type Config struct {
 	// holds at the start, and never changes. Many machines may be given the
 	// same one: see Driver.SharesMemory.
 	SavedMemory string
-	// Disks are raw images. The first is the root disk.
+	// Disks are raw images. The first is the root disk. The guest must be able to
+	// tell which is which: by the serial sandstate-<index>, or else by their order.
 	Disks []string
 	// Kernel and Initrd are needed for a boot. A restore never reads them.
 	Kernel, Initrd string

@@ -48,6 +48,8 @@ type Overlay struct {
 	file                   *os.File
 	groups                 map[int64]*group
 	liveZeros, frozenZeros spans
+	// written is the pages written since Watch, or nil if nobody watches.
+	written *spans
 }
 
 // Create makes an empty overlay in a new file.
@@ -84,6 +86,9 @@ func stretch(mask, sides uint64, bit, limit int64) (n int64, side uint64) {
 
 // Write makes p, which is whole pages, the live version from page on.
 func (o *Overlay) Write(p []byte, page int64) error {
+	if o.written != nil {
+		o.written.add(Span{page, page + int64(len(p)/pageSize)})
+	}
 	for len(p) > 0 {
 		g := o.groups[page/groupPages]
 		if g == nil {

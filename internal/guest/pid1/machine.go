@@ -3,20 +3,27 @@ package pid1
 import (
 	"fmt"
 	"os"
+	"sync"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandstate/sandstate/internal/guestproto"
 )
 
 // Machine is a booted guest. It keeps its files open, so commands that remove
 // or cover their paths do not disable it.
 type Machine struct {
-	root, random *os.File
+	random *os.File
+
+	mu sync.Mutex
+	// disks holds the root and the volumes that are mounted, by number.
+	disks [1 + guestproto.MaxVolumes]*disk
 }
 
 func openMachine() (*Machine, error) {
-	root, err := os.Open("/")
+	root, err := openDisk(findDisk(0), "/")
 	if err != nil {
 		return nil, err
 	}
@@ -24,7 +31,9 @@ func openMachine() (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Machine{root: root, random: random}, nil
+	m := &Machine{random: random}
+	m.disks[0] = root
+	return m, nil
 }
 
 // SetClock sets the wall clock. The monotonic clock, and so every timeout, is
@@ -45,9 +54,4 @@ func (m *Machine) Reseed(entropy []byte) error {
 		return fmt.Errorf("add entropy: %w", err)
 	}
 	return os.NewSyscallError("reseed the kernel's generator", ioctl(m.random, unix.RNDRESEEDCRNG, nil))
-}
-
-// Sync uses syncfs, which unlike sync reports a failed write.
-func (m *Machine) Sync() error {
-	return os.NewSyscallError("sync the root disk", unix.Syncfs(int(m.root.Fd())))
 }

@@ -72,10 +72,11 @@ func (d *Driver) machineArgs(cfg vmm.Config) []string {
 	for i, disk := range cfg.Disks {
 		// A failed read or write stops the guest before it sees the error: see machine.watch.
 		// With auto-read-only QEMU would open the file again when it no longer may.
+		// The guest tells disks apart by serial, since boards differ in the order that they list them.
 		args = append(args,
 			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,cache=writeback,aio=threads,discard=unmap,rerror=stop,werror=stop,"+
 				"auto-read-only=off,file.driver=file,file.locking=off,file.filename=%s", i, escape(disk)),
-			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d,num-queues=1", i))
+			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d,num-queues=1,serial=sandstate-%[1]d", i))
 	}
 	return args
 }
