@@ -3,6 +3,7 @@ package qemu
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,6 +20,8 @@ type board struct {
 	machine      string
 	emulatedCPU  string
 	kernelArgs   string
+	// backwards says that the guest finds devices in the reverse of the order given.
+	backwards bool
 }
 
 var boards = map[string]board{
@@ -35,6 +38,7 @@ var boards = map[string]board{
 		machine:     "virt,gic-version=max",
 		emulatedCPU: "cortex-a72",
 		kernelArgs:  "console=ttyAMA0",
+		backwards:   true,
 	},
 }
 
@@ -69,10 +73,14 @@ func (d *Driver) machineArgs(cfg vmm.Config) []string {
 		"-device", "virtio-serial-device,max_ports=2",
 		"-device", "virtserialport,chardev=guest,name=sandstate",
 	}
-	for i, disk := range cfg.Disks {
+	disks := slices.All(cfg.Disks)
+	if d.board.backwards {
+		disks = slices.Backward(cfg.Disks)
+	}
+	for i, disk := range disks {
 		// A failed read or write stops the guest before it sees the error: see machine.watch.
 		// With auto-read-only QEMU would open the file again when it no longer may.
-		// The guest tells disks apart by serial, since boards differ in the order that they list them.
+		// The agent goes by the serial, so a surprise in the order cannot mount the wrong disk.
 		args = append(args,
 			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,cache=writeback,aio=threads,discard=unmap,rerror=stop,werror=stop,"+
 				"auto-read-only=off,file.driver=file,file.locking=off,file.filename=%s", i, escape(disk)),

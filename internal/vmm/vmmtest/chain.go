@@ -34,6 +34,7 @@ func (s *suite) onBlockFiles(t *testing.T) {
 
 	t.Run("ChainOfTwentySnapshots", func(t *testing.T) { h.chainOfTwenty(t, start) })
 	t.Run("FailedUploadInMidChain", func(t *testing.T) { h.failedUpload(t, start) })
+	t.Run("Volumes", func(t *testing.T) { h.volumes(t, image) })
 }
 
 // step makes the nth change to a process's memory, to the file in RAM and to

@@ -76,8 +76,9 @@ func (s *suite) image(t *testing.T, h *host) manifest.Manifest {
 	return manifest.Manifest{Kernel: store(s.assets.Kernel), Initrd: store(s.assets.Initrd), Disks: []objectstore.Blob{store(s.assets.Images["tiny"])}}
 }
 
-// launch restores a snapshot, or boots an image, and greets the guest.
-func (h *host) launch(ctx context.Context, t *testing.T, from manifest.Manifest) *storedVM {
+// launch restores a snapshot, or boots an image, and greets the guest. volumes
+// says where its further disks are mounted.
+func (h *host) launch(ctx context.Context, t *testing.T, from manifest.Manifest, volumes ...string) *storedVM {
 	machine, err := h.launcher.Launch(ctx, storedSpec, from, from.Device == nil)
 	require.NoError(t, err)
 	t.Cleanup(func() {
@@ -88,7 +89,7 @@ func (h *host) launch(ctx context.Context, t *testing.T, from manifest.Manifest)
 	})
 	require.NoError(t, machine.Thaw(ctx))
 	h.epoch++
-	require.NoError(t, machine.Guest.Init(ctx, guestproto.Init{Hostname: "test", UID: "test", Epoch: h.epoch}))
+	require.NoError(t, machine.Guest.Init(ctx, guestproto.Init{Hostname: "test", UID: "test", Epoch: h.epoch, Volumes: volumes}))
 	return &storedVM{session{t, ctx, machine.Guest}, h, machine}
 }
 

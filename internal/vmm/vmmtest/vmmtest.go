@@ -35,6 +35,7 @@ func Run(t *testing.T, driver vmm.Driver, assets guestos.Assets) {
 
 	t.Run("PlatformIsComplete", s.platformIsComplete)
 	t.Run("DisksKeepTheirOrder", s.disksKeepTheirOrder)
+	t.Run("BadVolumesFailInit", s.badVolumesFailInit)
 	t.Run("LargeGuestWithSeveralCPUs", s.largeGuestWithSeveralCPUs)
 	t.Run("MissingFilesFailTheStart", s.missingFilesFailTheStart)
 
