@@ -21,6 +21,24 @@ type Blob struct {
 	Size int64 `json:"size" msgpack:"size"`
 	// Layers lists object ids, oldest first.
 	Layers []string `json:"layers,omitempty" msgpack:"layers,omitempty"`
+	// Content names this version of the blob if a merge has replaced or dropped
+	// the layer that was pushed last: it is that layer's id. It is only a name,
+	// and the object may be gone.
+	Content string `json:"content,omitempty" msgpack:"content,omitempty"`
+}
+
+// Same reports whether two blobs are one version, and so have the same size and
+// bytes, however their layers were merged. Equal bytes that were pushed twice
+// are two versions.
+func (b Blob) Same(other Blob) bool {
+	return b.Size == other.Size && b.version() == other.version()
+}
+
+func (b Blob) version() string {
+	if b.Content != "" || len(b.Layers) == 0 {
+		return b.Content
+	}
+	return b.Layers[len(b.Layers)-1]
 }
 
 // Stack is an open blob, to read and to add layers to. It is safe for
