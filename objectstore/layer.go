@@ -104,6 +104,7 @@ func (s *Store) frame(ctx context.Context, l *layer, n int) ([]byte, error) {
 		}
 		name, offset := segment(l.root.Nonce, l.index.Frames, n)
 		s.disk.Write(name, offset, stored)
+		s.noteNonce(l.root.Nonce, l.id)
 		s.memory.Add(l.index.Frames[n].Hash, pages)
 		return pages, nil
 	})

@@ -3,6 +3,7 @@ package objectstore
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
 	"iter"
 	"slices"
 
@@ -41,9 +42,7 @@ func (k *Stack) Push(ctx context.Context, owner string, changes iter.Seq2[Change
 	err := k.store.write(ctx, owner, func(ctx context.Context, w *writer) error {
 		b := &builder{stack: k, writer: w}
 		l, err := b.build(ctx, changes)
-		if err != nil {
-			b.uncache()
-		} else if l != nil {
+		if l != nil {
 			k.stack(l)
 		}
 		return err
@@ -66,7 +65,15 @@ type builder struct {
 	end      int64  // of the last change
 }
 
-func (b *builder) build(ctx context.Context, changes iter.Seq2[Change, error]) (*layer, error) {
+func (b *builder) build(ctx context.Context, changes iter.Seq2[Change, error]) (l *layer, err error) {
+	b.store.noteNonce(b.nonce, "")
+	defer func() {
+		if l == nil {
+			b.uncache()
+		} else {
+			b.store.noteNonce(b.nonce, l.id)
+		}
+	}()
 	b.pipeline = b.startPipeline(ctx, b.frameStored)
 	if err := b.pipeline.close(b.addAll(changes)); err != nil || b.index.Empty() {
 		return nil, err
@@ -167,6 +174,7 @@ func (b *builder) frameStored(c *chunk) {
 
 // uncache drops the frames of a failed attempt, which nothing can name.
 func (b *builder) uncache() {
+	b.store.nonces.Delete(hex.EncodeToString(b.nonce))
 	for n := 0; n < len(b.seqs); n += segmentFrames {
 		name, _ := segment(b.nonce, b.index.Frames, n)
 		b.store.disk.Remove(name)

@@ -19,6 +19,7 @@ package objectstore
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -69,6 +70,7 @@ type Store struct {
 	budget   *semaphore.Weighted // bytes between any writer's source and their ack
 
 	disk    *cache.Disk
+	nonces  sync.Map // the id for each nonce that names cached frames; empty during its upload
 	memory  *cache.Memory[format.Hash]
 	flights singleflight.Group
 

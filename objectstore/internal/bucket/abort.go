@@ -56,10 +56,10 @@ func (c *Client) purge(ctx context.Context, l litter) error {
 			Error *jetstream.APIError `json:"error"`
 		}
 		if err := json.Unmarshal(reply.Data, &r); err != nil {
-			return err
+			return classify(err)
 		}
 		if r.Error != nil && r.Error.ErrorCode != codeNoStream {
-			return r.Error
+			return classify(r.Error)
 		}
 	}
 	return nil

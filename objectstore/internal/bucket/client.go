@@ -1,7 +1,7 @@
 // Package bucket speaks the wire format of JetStream object stores: it finds
 // the buckets, reads single messages from a replica or the leader, and writes
-// an object so that it is listed only once it is whole. It does not look
-// inside chunks.
+// an object so that it is listed only once it is whole. It lists and removes
+// objects, and does not look inside chunks.
 package bucket
 
 import (
@@ -27,8 +27,10 @@ import (
 const (
 	prefix = "sandstate-blobs-"
 
-	chunkHeader = "Sandstate-Chunk"
-	hintsHeader = "Sandstate-Hints"
+	chunkHeader   = "Sandstate-Chunk"
+	offsetHeader  = "Sandstate-Offset"
+	hintsHeader   = "Sandstate-Hints"
+	pendingHeader = "Nats-Num-Pending"
 
 	requestTimeout = 5 * time.Second
 	// maxRequests bounds the replies on their way, which the server would
@@ -54,8 +56,10 @@ func (b Bucket) stream() string { return "OBJ_" + b.String() }
 
 func (b Bucket) chunkSubject(nuid string) string { return "$O." + b.String() + ".C." + nuid }
 
+func (b Bucket) metaPrefix() string { return "$O." + b.String() + ".M." }
+
 func (b Bucket) metaSubject(id string) string {
-	return "$O." + b.String() + ".M." + base64.URLEncoding.EncodeToString([]byte(id))
+	return b.metaPrefix() + base64.URLEncoding.EncodeToString([]byte(id))
 }
 
 // Client reaches all the buckets of one JetStream.

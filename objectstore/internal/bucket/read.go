@@ -43,12 +43,16 @@ type Chunk struct {
 	Hints []byte
 	// number is the position in its object that it claims, or -1.
 	number int64
+	// offset is how many bytes it claims to follow, or 0.
+	offset int64
+	stored time.Time
 }
 
 type query struct {
-	Seq  uint64 `json:"seq,omitempty"`
-	Last string `json:"last_by_subj,omitempty"`
-	Next string `json:"next_by_subj,omitempty"`
+	Seq   uint64 `json:"seq,omitempty"`
+	Last  string `json:"last_by_subj,omitempty"`
+	Next  string `json:"next_by_subj,omitempty"`
+	Batch int    `json:"batch,omitempty"`
 }
 
 // Locate finds an object and returns its last chunk. From the leader,
@@ -162,22 +166,31 @@ func parseDirect(reply *nats.Msg) (Chunk, error) {
 	if reply.Header.Get("Status") == "404" {
 		return Chunk{}, ErrMissing
 	}
-	// A message that was copied from another stream may carry that one's too.
-	seqs := reply.Header.Values(jetstream.SequenceHeader)
-	if len(seqs) == 0 {
+	seq, err := strconv.ParseUint(lastValue(reply.Header, jetstream.SequenceHeader), 10, 64)
+	if err != nil {
 		return Chunk{}, fmt.Errorf("%w: %s", ErrAway, reply.Header.Get("Description"))
 	}
-	seq, _ := strconv.ParseUint(seqs[len(seqs)-1], 10, 64)
-	return newChunk(seq, reply.Header, reply.Data), nil
+	stored, _ := time.Parse(time.RFC3339Nano, lastValue(reply.Header, jetstream.TimeStampHeaer))
+	return newChunk(seq, stored, reply.Header, reply.Data), nil
+}
+
+// lastValue returns the server's own header: a message that was copied from
+// another stream may carry that one's too.
+func lastValue(header nats.Header, key string) string {
+	if values := header.Values(key); len(values) > 0 {
+		return values[len(values)-1]
+	}
+	return ""
 }
 
 func parseLeader(reply *nats.Msg) (Chunk, error) {
 	var r struct {
 		Error   *jetstream.APIError `json:"error"`
 		Message *struct {
-			Seq    uint64 `json:"seq"`
-			Header []byte `json:"hdrs"`
-			Data   []byte `json:"data"`
+			Seq    uint64    `json:"seq"`
+			Header []byte    `json:"hdrs"`
+			Data   []byte    `json:"data"`
+			Time   time.Time `json:"time"`
 		} `json:"message"`
 	}
 	switch err := json.Unmarshal(reply.Data, &r); {
@@ -190,14 +203,15 @@ func parseLeader(reply *nats.Msg) (Chunk, error) {
 		return Chunk{}, fmt.Errorf("%w: unreadable reply", ErrAway)
 	}
 	header, _ := nats.DecodeHeadersMsg(r.Message.Header) // only hints depend on it
-	return newChunk(r.Message.Seq, header, r.Message.Data), nil
+	return newChunk(r.Message.Seq, r.Message.Time, header, r.Message.Data), nil
 }
 
-func newChunk(seq uint64, header nats.Header, data []byte) Chunk {
+func newChunk(seq uint64, stored time.Time, header nats.Header, data []byte) Chunk {
 	number, err := strconv.ParseInt(header.Get(chunkHeader), 10, 64)
 	if err != nil {
 		number = -1
 	}
 	hints, _ := base64.RawURLEncoding.DecodeString(header.Get(hintsHeader))
-	return Chunk{Data: data, Seq: seq, Hints: hints, number: number}
+	offset, _ := strconv.ParseInt(header.Get(offsetHeader), 10, 64)
+	return Chunk{Data: data, Seq: seq, Hints: hints, number: number, offset: offset, stored: stored}
 }

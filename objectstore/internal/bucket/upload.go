@@ -70,6 +70,9 @@ func (u *Upload) Send(data, hints []byte) (*Ack, error) {
 	msg := nats.NewMsg(u.bucket.chunkSubject(u.nuid))
 	msg.Data = data
 	msg.Header.Set(chunkHeader, strconv.FormatUint(uint64(u.chunks), 10))
+	if u.size > 0 {
+		msg.Header.Set(offsetHeader, strconv.FormatUint(u.size, 10))
+	}
 	if len(hints) > 0 {
 		msg.Header.Set(hintsHeader, base64.RawURLEncoding.EncodeToString(hints[:min(len(hints), maxHints)]))
 	}

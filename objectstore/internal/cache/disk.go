@@ -84,6 +84,16 @@ func (d *Disk) Used() int64 {
 	return d.used
 }
 
+// Names lists the files.
+func (d *Disk) Names() []string {
+	if d == nil {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.files.Keys()
+}
+
 // Read returns n bytes of a file from off, or nil. What was never written may
 // read as zeros.
 func (d *Disk) Read(name string, off int64, n int) []byte {
