@@ -17,6 +17,7 @@ aarch64) need qemu-system-aarch64 qemu-system-arm ;;
 esac
 need mmdebstrap mmdebstrap
 need mke2fs e2fsprogs
+need e2fsck.static e2fsck-static
 need xz xz-utils
 need fusermount3 fuse3
 [ "$(id -u)" = 0 ] || need newuidmap uidmap

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/sandstate/sandstate/internal/guest/pid1/tools"
 	"github.com/sandstate/sandstate/internal/guestos/kernel"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -36,7 +37,12 @@ func (b *builder) makeBoot(ctx context.Context) error {
 		}
 	}
 
-	from = digest(b.guest, []byte(b.Modules.File))
+	fsck, err := b.fsck(ctx)
+	if err != nil {
+		return err
+	}
+	head := tools.Entry(fsck)
+	from = digest(head, b.guest, []byte(b.Modules.File))
 	if !b.current(b.Initrd, from) {
 		b.opts.Progress("building the initrd")
 		data, err := os.ReadFile(b.path(b.Modules.File))
@@ -47,7 +53,7 @@ func (b *builder) makeBoot(ctx context.Context) error {
 		if json.Unmarshal(data, &modules) != nil {
 			return schemas.Errorf(schemas.CodeCorrupt, "%s is damaged: delete it and run sandstate setup", b.path(b.Modules.File))
 		}
-		if b.Initrd, err = b.store(kernel.Initrd(b.guest, modules), "initrd", from); err != nil {
+		if b.Initrd, err = b.store(append(head, kernel.Initrd(b.guest, modules)...), "initrd", from); err != nil {
 			return err
 		}
 	}

@@ -34,6 +34,7 @@ type cache struct {
 type index struct {
 	Kernel  entry            `json:"kernel"`
 	Modules entry            `json:"modules"`
+	Fsck    entry            `json:"e2fsck"`
 	Initrd  entry            `json:"initrd"`
 	Images  map[string]entry `json:"images"`
 }
@@ -87,6 +88,9 @@ func (c *cache) current(e entry, from string) bool {
 
 func (c *cache) assets() Assets {
 	a := Assets{Arch: runtime.GOARCH, Kernel: c.path(c.Kernel.File), Initrd: c.path(c.Initrd.File), Images: map[string]string{}}
+	if c.has(c.Fsck) {
+		a.Fsck = c.path(c.Fsck.File)
+	}
 	for name, e := range c.Images {
 		if c.has(e) {
 			a.Images[name] = c.path(e.File)
@@ -139,7 +143,7 @@ func (c *cache) commit() error {
 }
 
 func (x index) files() (names []string) {
-	for _, e := range append(slices.Collect(maps.Values(x.Images)), x.Kernel, x.Modules, x.Initrd) {
+	for _, e := range append(slices.Collect(maps.Values(x.Images)), x.Kernel, x.Modules, x.Fsck, x.Initrd) {
 		if e.File != "" {
 			names = append(names, e.File)
 		}

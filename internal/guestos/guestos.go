@@ -1,6 +1,7 @@
 // Package guestos prepares what a guest boots: a kernel, an initrd that holds
-// the guest agent, and root disk images. It builds them from the distribution's
-// packages or the user's own files, and keeps them in a cache folder.
+// the guest agent and e2fsck, and root disk images. It builds them from the
+// distribution's packages or the user's own files, and keeps them in a cache
+// folder.
 package guestos
 
 import (
@@ -34,6 +35,8 @@ type Options struct {
 // Setup makes new ones under new names.
 type Assets struct {
 	Arch, Kernel, Initrd string
+	// Fsck is the static e2fsck that Initrd holds, or empty if it has none.
+	Fsck string
 	// Images maps names to sparse raw ext4 files.
 	Images map[string]string
 }

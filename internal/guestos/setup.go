@@ -143,10 +143,15 @@ func readGuest(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	machine := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]
-	f, err := elf.NewFile(bytes.NewReader(data))
-	if err != nil || f.Machine != machine || slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+	if !isStatic(data) {
 		return nil, schemas.Errorf(schemas.CodeInvalid, "%s is not a static linux/%s program: build sandstate-guest with CGO_ENABLED=0", path, runtime.GOARCH)
 	}
 	return data, nil
+}
+
+// isStatic reports whether program is for this architecture and needs no loader.
+func isStatic(program []byte) bool {
+	machine := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]
+	f, err := elf.NewFile(bytes.NewReader(program))
+	return err == nil && f.Machine == machine && !slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
 }

@@ -48,6 +48,10 @@ func ownFiles(t *testing.T) guestos.Options {
 	assets, dir := guestostest.Assets(t), t.TempDir()
 	guest := filepath.Join(dir, "guest")
 	debugfs(t, assets.Images["tiny"], "dump /bin/busybox "+guest)
+	fsck, err := os.ReadFile(assets.Fsck)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "e2fsck.static"), fsck, 0o700))
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	return guestos.Options{Dir: filepath.Join(dir, "a cache?"), Guest: guest, Kernel: assets.Kernel, Rootfs: tarball(t, "bin/mine"), Images: []string{"base"}}
 }
 

@@ -17,16 +17,17 @@ import (
 
 // packages names the package that provides each program.
 var packages = map[string]string{
-	"apt-cache":  "apt",
-	"apt-config": "apt",
-	"apt-get":    "apt",
-	"debugfs":    "e2fsprogs",
-	"dpkg-deb":   "dpkg",
-	"e2fsck":     "e2fsprogs",
-	"mke2fs":     "e2fsprogs",
-	"mmdebstrap": "mmdebstrap",
-	"newuidmap":  "uidmap",
-	"xz":         "xz-utils",
+	"apt-cache":     "apt",
+	"apt-config":    "apt",
+	"apt-get":       "apt",
+	"debugfs":       "e2fsprogs",
+	"dpkg-deb":      "dpkg",
+	"e2fsck":        "e2fsprogs",
+	"e2fsck.static": "e2fsck-static",
+	"mke2fs":        "e2fsprogs",
+	"mmdebstrap":    "mmdebstrap",
+	"newuidmap":     "uidmap",
+	"xz":            "xz-utils",
 }
 
 // sbin is searched after PATH, since an ordinary user's PATH leaves it out.
