@@ -22,10 +22,19 @@ func TestClean(t *testing.T) {
 	assert.Equal(t, plain, Clean(plain))
 }
 
+func TestCleanJSONKeepsTheValue(t *testing.T) {
+	const raw = "{\"path\":\"é🙂\x7f\u009b2J\u202e\U000e0041\"}"
+	clean := string(CleanJSON([]byte(raw)))
+	assert.JSONEq(t, raw, clean)
+	assert.Contains(t, clean, `é🙂\u007f\u009b2J\u202e\udb40\udc41`)
+}
+
 func TestServiceTextCannotControlTheTerminal(t *testing.T) {
 	s := schemas.Sandbox{Name: hostile, State: hostile, Host: hostile, Detail: hostile, Labels: map[string]string{hostile: hostile}}
 	const event = `{"specversion":"1.0","id":"1","source":"/sandstate/default/sandbox/web","type":"sandstate.sandbox.file_written",
 		"formatversion":1,"sequence":"007","datacontenttype":"application/json","data":{"file":{"path":"/\u001b[2J\n","size":2048}}}`
+	v := schemas.Volume{Name: hostile, State: hostile, Path: hostile, Detail: hostile}
+	image := schemas.Image{Name: hostile, Origin: &schemas.Origin{Sandbox: hostile}}
 	var out strings.Builder
 	for _, tc := range []struct {
 		lines int
@@ -39,6 +48,24 @@ func TestServiceTextCannotControlTheTerminal(t *testing.T) {
 		}},
 		{2, func() error { return Processes(&out, []schemas.Process{{ID: hostile, Argv: []string{hostile}}}) }},
 		{1, func() error { return Event(&out, []byte(event)) }},
+		{6, func() error {
+			return Lineage(&out, schemas.CheckpointList{Checkpoints: []schemas.Checkpoint{
+				{Name: hostile, Comment: hostile, Damage: hostile}, {Name: "b", Verified: &schemas.Verification{Problem: hostile}},
+			}})
+		}},
+		{3, func() error {
+			return Rollback(&out, schemas.Rollback{Sandbox: s, Checkpoint: hostile, Undo: hostile, Boot: schemas.BootCold})
+		}},
+		{1, func() error { return Verification(&out, hostile, schemas.Verification{Checkpoint: hostile}) }},
+		{1, func() error { return Change(&out, schemas.FileChange{Change: hostile, Path: hostile}) }},
+		{2, func() error { return Volumes(&out, schemas.VolumeList{Volumes: []schemas.Volume{v}}) }},
+		{8, func() error { return Volume(&out, v) }},
+		{1, func() error { return VolumeState(&out, v) }},
+		{2, func() error { return Images(&out, schemas.ImageList{Images: []schemas.Image{image}}) }},
+		{1, func() error { return Committed(&out, image) }},
+		{3, func() error {
+			return Usage(&out, schemas.UsageList{Sandboxes: []schemas.Usage{{Name: hostile, Damage: hostile}}})
+		}},
 	} {
 		out.Reset()
 		require.NoError(t, tc.write())

@@ -22,7 +22,7 @@ func Event(w io.Writer, raw []byte) error {
 	if err := json.Unmarshal(e.Data, &d); err != nil {
 		return fmt.Errorf("read event %d: %w", e.Sequence, err)
 	}
-	line := fmt.Sprintf("%4d  %s  %-14s  %s", e.Sequence, stamp(e.Time), e.Type, summary(d))
+	line := fmt.Sprintf("%4d  %s  %-18s  %s", e.Sequence, stamp(e.Time), e.Type, summary(d))
 	_, err = fmt.Fprintln(w, Clean(strings.TrimRight(line, " ")))
 	return err
 }
@@ -50,6 +50,39 @@ func summary(d schemas.SandboxEvent) string {
 		add("path", d.File.Path)
 		add("size", schemas.Size(d.File.Size).String())
 	}
+	if c := d.Checkpoint; c != nil {
+		add("checkpoint", c.Name)
+		add("comment", c.Comment)
+	}
+	add("undo", d.Undo)
+	if v := d.Verification; v != nil {
+		add("checkpoint", v.Checkpoint)
+		add("ok", strconv.FormatBool(v.OK))
+		add("problem", v.Problem)
+	}
+	var children, failed []string
+	for _, c := range d.Children {
+		if c.Error == nil {
+			children = append(children, c.Name)
+		} else {
+			failed = append(failed, c.Name)
+		}
+	}
+	add("children", strings.Join(children, ","))
+	add("failed", strings.Join(failed, ","))
+	if d.Unpin != 0 {
+		add("ends", strconv.FormatUint(d.Unpin, 10))
+	}
+	if d.Spec != nil && d.From == schemas.StateNone {
+		add("forked_from", origin(d.Spec.Origin))
+	}
+	if d.Volume != nil {
+		add("volume", mounts(*d.Volume))
+	} else if d.Spec != nil {
+		for _, a := range d.Spec.Volumes {
+			add("volume", mounts(a.Mount))
+		}
+	}
 	add("host", d.Host)
 	add("reason", d.Reason)
 	add("boot", d.Boot)
@@ -59,6 +92,8 @@ func summary(d schemas.SandboxEvent) string {
 	}
 	add("interrupted", strings.Join(d.Interrupted, ","))
 	add("retried", strings.Join(d.Retried, ","))
+	add("removed", strings.Join(d.Removed, ","))
+	add("disks_only", strings.Join(d.DisksOnly, ","))
 	add("detail", d.Detail)
 	return strings.Join(parts, " ")
 }

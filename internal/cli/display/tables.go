@@ -14,11 +14,7 @@ import (
 func Sandboxes(w io.Writer, list []schemas.Sandbox) error {
 	rows := [][]string{{"NAME", "STATE", "HOST", "IMAGE", "CPUS", "MEMORY", "AGE", "LABELS"}}
 	for _, s := range list {
-		state := string(s.State)
-		if s.Damage != "" {
-			state = "damaged"
-		}
-		rows = append(rows, []string{s.Name, state, s.Host, s.Image, strconv.Itoa(s.CPUs), s.Memory.String(), age(s.CreatedAt), labels(s.Labels)})
+		rows = append(rows, []string{s.Name, state(s.State, s.Damage), s.Host, s.Image, strconv.Itoa(s.CPUs), s.Memory.String(), age(s.CreatedAt), labels(s.Labels)})
 	}
 	return Table(w, rows)
 }
@@ -27,33 +23,59 @@ func Sandboxes(w io.Writer, list []schemas.Sandbox) error {
 func Sandbox(w io.Writer, s schemas.Sandbox) error {
 	var snapshot string
 	if s.Snapshot != nil && !s.Snapshot.TakenAt.IsZero() {
-		holds := "disks"
-		if s.Snapshot.Memory {
-			holds = "memory and disks"
-		}
-		snapshot = fmt.Sprintf("%s, through event %d, taken %s", holds, s.Snapshot.Through, stamp(s.Snapshot.TakenAt))
+		snapshot = fmt.Sprintf("%s, through event %d, taken %s", holds(s.Snapshot.Memory), s.Snapshot.Through, stamp(s.Snapshot.TakenAt))
 	}
-	return Table(w, slices.DeleteFunc([][]string{
+	return fields(w, [][]string{
 		{"name", s.Name}, {"namespace", s.Namespace}, {"uid", s.UID},
 		{"state", string(s.State)}, {"reason", s.Reason}, {"detail", s.Detail}, {"damage", s.Damage}, {"host", s.Host},
 		{"image", s.Image}, {"cpus", strconv.Itoa(s.CPUs)}, {"memory", s.Memory.String()}, {"disk", s.Disk.String()},
+		{"volumes", mounts(s.Volumes...)}, {"forked from", origin(s.Origin)},
 		{"durability", string(s.Durability)}, {"labels", labels(s.Labels)}, {"env", strings.Join(s.EnvNames, ",")},
 		{"snapshot", snapshot}, {"sequence", strconv.FormatUint(s.Sequence, 10)},
 		{"created", stamp(s.CreatedAt)}, {"updated", stamp(s.UpdatedAt)},
-	}, func(row []string) bool { return row[1] == "" }))
+	})
+}
+
+// fields writes the pairs of name and value that have a value.
+func fields(w io.Writer, rows [][]string) error {
+	return Table(w, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
+}
+
+func state(s schemas.State, damage string) string {
+	if damage != "" {
+		return "damaged"
+	}
+	return string(s)
+}
+
+func holds(memory bool) string {
+	if memory {
+		return "memory and disks"
+	}
+	return "disks"
+}
+
+func origin(o *schemas.Origin) string {
+	switch {
+	case o == nil:
+		return ""
+	case o.Checkpoint == "":
+		return o.Sandbox
+	}
+	return o.Sandbox + " at " + o.Checkpoint
+}
+
+func mounts(list ...schemas.Mount) string {
+	var pairs []string
+	for _, m := range list {
+		pairs = append(pairs, m.Volume+":"+m.Path)
+	}
+	return strings.Join(pairs, ",")
 }
 
 // State writes a sandbox's state as a sentence.
 func State(w io.Writer, s schemas.Sandbox) error {
-	line := s.Name + " is " + string(s.State)
-	if s.Host != "" {
-		line += " on " + s.Host
-	}
-	if s.Detail != "" {
-		line += ": " + s.Detail
-	}
-	_, err := fmt.Fprintln(w, Clean(line))
-	return err
+	return Line(w, "%s is %s%s%s", s.Name, s.State, after(" on ", s.Host), after(": ", s.Detail))
 }
 
 // Hosts writes a row for each host.

@@ -12,6 +12,7 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -29,6 +30,43 @@ func Clean(text string) string {
 		text = text[n:]
 	}
 	return b.String()
+}
+
+// CleanJSON escapes the characters that compact JSON may hold as they are, and
+// that a terminal would obey. The value stays the same.
+func CleanJSON(compact []byte) []byte {
+	out := make([]byte, 0, len(compact)+1)
+	for _, r := range string(compact) {
+		if unicode.IsGraphic(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return out
+}
+
+// Line writes one line, whatever the arguments hold.
+func Line(w io.Writer, format string, args ...any) error {
+	_, err := fmt.Fprintln(w, Clean(fmt.Sprintf(format, args...)))
+	return err
+}
+
+// after puts lead before text, if there is any.
+func after(lead, text string) string {
+	if text == "" {
+		return ""
+	}
+	return lead + text
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
 }
 
 // Table writes rows in aligned columns, with a dash for an empty cell.

@@ -86,6 +86,52 @@ func Choice[T ~string](into *T, words ...string) pflag.Value {
 	}}
 }
 
+// Name is a flag for the name of a thing of some kind. It refuses the empty
+// name, which is more often an unset shell variable than a wish for the default.
+func Name(into *string, kind string) pflag.Value {
+	return value[string]{into, strings.ToUpper(kind), func(text string) (string, error) {
+		return text, schemas.CheckName(kind, text)
+	}}
+}
+
+// Words splits a repeated flag's values at commas and spaces.
+func Words(values []string) []string {
+	return strings.Fields(strings.ReplaceAll(strings.Join(values, " "), ",", " "))
+}
+
+// Mounts reads VOLUME:PATH pairs.
+func Mounts(pairs []string) (mounts []schemas.Mount, err error) {
+	for _, pair := range pairs {
+		var m schemas.Mount
+		if m.Volume, m.Path, err = Place(pair, "VOLUME"); err != nil {
+			return nil, err
+		}
+		mounts = append(mounts, m)
+	}
+	return mounts, nil
+}
+
+// Place reads NAME:PATH, which says where a volume goes; what is the word for
+// NAME in errors. Of Docker's options it takes :rw, and it keeps the others from
+// becoming part of the path.
+func Place(text, what string) (name, path string, err error) {
+	name, path, _ = strings.Cut(strings.TrimSuffix(strings.TrimSpace(text), ":rw"), ":")
+	name, path = strings.TrimSpace(name), strings.TrimSpace(path)
+	advice := "write it as " + what + ":/path"
+	switch {
+	case name == "" || path == "":
+	case strings.ContainsAny(name[:1], "/.~"):
+		advice += "; a folder of this machine cannot be mounted, but `sandstate cp` copies one in"
+	case strings.HasSuffix(path, ":ro"):
+		advice = "a volume cannot be mounted read-only"
+	case strings.Contains(path, ":"):
+		advice += ", one at a time and with no other colon"
+	default:
+		return name, path, nil
+	}
+	return "", "", schemas.Errorf(schemas.CodeInvalid, "bad mount %.80q: %s", text, advice)
+}
+
 // Labels reads K=V pairs. A comma is part of a value.
 func Labels(pairs []string) (map[string]string, error) {
 	labels := map[string]string{}

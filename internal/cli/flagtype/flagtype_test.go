@@ -49,3 +49,33 @@ func TestPairs(t *testing.T) {
 	_, err = flagtype.Labels([]string{"a=1", "a=2"})
 	assert.ErrorContains(t, err, "twice")
 }
+
+func TestMountsAsPeopleTypeThem(t *testing.T) {
+	for _, typed := range []string{"data:/my data", " data : /my data\r", "data:/my data:rw"} {
+		mounts, err := flagtype.Mounts([]string{typed})
+		require.NoError(t, err, typed)
+		assert.Equal(t, []schemas.Mount{{Volume: "data", Path: "/my data"}}, mounts)
+	}
+	for typed, advice := range map[string]string{
+		"":              "write it as VOLUME:/path",
+		"data":          "write it as VOLUME:/path",
+		":/data":        "write it as VOLUME:/path",
+		"./src:/src":    "a folder of this machine",
+		"data:/data:ro": "read-only",
+		"a:/a,b:/b":     "one at a time",
+	} {
+		_, err := flagtype.Mounts([]string{typed})
+		assert.ErrorContains(t, err, advice, typed)
+	}
+}
+
+func TestAnEmptyNameDoesNotPassForTheDefault(t *testing.T) {
+	var at string
+	require.ErrorContains(t, flagtype.Name(&at, "checkpoint").Set(""), "bad checkpoint name")
+	require.NoError(t, flagtype.Name(&at, "checkpoint").Set("clean\r"))
+	assert.Equal(t, "clean", at)
+}
+
+func TestWords(t *testing.T) {
+	assert.Equal(t, []string{"a", "b", "c", "d"}, flagtype.Words([]string{"a,b", " c, d,"}))
+}
