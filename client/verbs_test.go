@@ -33,6 +33,7 @@ func TestCallsAgreeWithTheTableOfVerbs(t *testing.T) {
 		"volume.data.get":           func() error { return failure(data.Get(ctx)) },
 		"volume.data.grow":          func() error { return failure(data.Grow(ctx, 1<<30, key)) },
 		"volume.data.rm":            func() error { return failure(data.Remove(ctx, key)) },
+		"volume.data.repair":        func() error { return failure(data.Repair(ctx, key)) },
 		"volume.list":               func() error { return failure(w.client.Volumes(ctx)) },
 		"image.gold.commit":         func() error { return failure(gold.Commit(ctx, schemas.CommitRequest{Sandbox: "web"}, key)) },
 		"image.gold.get":            func() error { return failure(gold.Get(ctx)) },

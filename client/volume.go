@@ -51,6 +51,12 @@ func (v *Volume) Remove(ctx context.Context, opts ...CallOption) (schemas.Volume
 	return v.call(ctx, command{verb: schemas.VerbRemove, request: schemas.Empty{}}.changing(opts))
 }
 
+// Repair checks the volume's log and gets past any damage, which the result's
+// Detail then describes. It leaves a sound one as it is.
+func (v *Volume) Repair(ctx context.Context, opts ...CallOption) (schemas.Volume, error) {
+	return v.call(ctx, command{verb: schemas.VerbRepair, request: schemas.Empty{}}.changing(opts))
+}
+
 // AttachVolume gives the sandbox a volume. The sandbox must be stopped.
 func (s *Sandbox) AttachVolume(ctx context.Context, mount schemas.Mount, opts ...CallOption) (schemas.Sandbox, error) {
 	return s.change(ctx, schemas.VerbAttachVolume, mount, opts)
