@@ -51,6 +51,9 @@ func newFile(fs *FS, name string, node uint64, base *objectstore.Stack) (*File, 
 // Path is where other processes find the file. This one must not touch it.
 func (f *File) Path() string { return filepath.Join(f.fs.mount.path, f.name) }
 
+// Size is the file's size in bytes.
+func (f *File) Size() int64 { return f.size }
+
 // Failed is closed when the file can no longer be trusted, because a layer is
 // damaged or the overlay failed. That happens before any user of the file sees
 // an error. Neither an outage of NATS nor Close is a failure.

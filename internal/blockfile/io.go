@@ -60,6 +60,7 @@ func (f *File) readBase(p []byte, off int64) error {
 
 // write puts p at off. The range lies within the file.
 func (f *File) write(p []byte, off int64) error {
+	f.sweep.written.Add(int64(len(p)))
 	for len(p) > 0 {
 		skip := int(off % pageSize)
 		n := len(p) - len(p)%pageSize

@@ -13,7 +13,7 @@ import (
 const (
 	// A region is asked about only if it holds regionLeast pages. Most of a large
 	// disk is holes with a few blocks of metadata, and every region that a guest
-	// looks at costs it time and memory. A region is an ext4 block group.
+	// looks at costs it time and memory. A region is as large as an ext4 block group.
 	regionPages = 128 << 20 / pageSize
 	regionLeast = 16
 	// maxAsked bounds the pages that one question covers.
@@ -33,14 +33,19 @@ type sweep struct {
 	sync.Mutex
 	next       int64 // a page
 	unfinished atomic.Bool
+	written    atomic.Int64
 }
+
+// WrittenSinceTrim returns how many bytes have been written since a Trim last
+// began at the file's start, or else since it was opened.
+func (f *File) WrittenSinceTrim() int64 { return f.sweep.written.Load() }
 
 // TrimUnfinished reports whether the latest Trim failed before the file's end.
 func (f *File) TrimUnfinished() bool { return f.sweep.unfinished.Load() }
 
 // Trim makes zeros of what list calls free, unless that holds less than least
-// bytes of data, and reports whether it did. It begins at the file's start, or
-// where a Trim that failed had come to.
+// bytes of data. It begins at the file's start, or where a Trim that failed had
+// come to.
 //
 // The file's user carries on meanwhile, and may take a free page back at any
 // time. It has to write that page before it relies on its content. If the write
@@ -48,10 +53,13 @@ func (f *File) TrimUnfinished() bool { return f.sweep.unfinished.Load() }
 // it replaces the zeros. So it does not matter how late an answer is, or how
 // long the kernel holds a write. The kernel's cache may keep the old bytes of a
 // page that is free.
-func (f *File) Trim(ctx context.Context, least int64, list Lister) (trimmed bool, err error) {
+func (f *File) Trim(ctx context.Context, least int64, list Lister) (err error) {
 	f.sweep.Lock()
 	defer f.sweep.Unlock()
 	t := trim{file: f, end: f.size / pageSize, missing: least / pageSize}
+	if f.sweep.next == 0 {
+		f.sweep.written.Store(0)
+	}
 	f.mu.Lock()
 	t.groups = f.overlay.Watch()
 	f.mu.Unlock()
@@ -69,12 +77,12 @@ func (f *File) Trim(ctx context.Context, least int64, list Lister) (trimmed bool
 			}
 		}
 		if err != nil {
-			return t.missing <= 0, err
+			return err
 		}
 		f.sweep.next = pagesIn(next)
 	}
 	f.sweep.next = 0
-	return t.missing <= 0, nil
+	return nil
 }
 
 // trim is one call of Trim. It counts in pages.

@@ -21,6 +21,10 @@ func CheckVolumes(paths []string) error {
 	return nil
 }
 
+// Memory stands for the guest's RAM among the numbers of its disks. Its bytes
+// are those of the VMM's memory file: the banks of RAM, end to end.
+const Memory = 31
+
 // Survey says where a trim may find something.
 type Survey struct {
 	// Due has bit n set if disk n may have freed much since a [FreeRequest]
@@ -43,6 +47,8 @@ type FreeRequest struct {
 	Disk int   `msgpack:"disk"`
 	From int64 `msgpack:"from"`
 	To   int64 `msgpack:"to"`
+	// Size is that of the whole file. It tells the layout of [Memory].
+	Size int64 `msgpack:"size,omitempty"`
 	// First begins a pass over the disk, which answers the latest [Survey].
 	First bool `msgpack:"first,omitempty"`
 }

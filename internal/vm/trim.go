@@ -11,8 +11,11 @@ import (
 )
 
 const (
-	// leastTrim is the least data that is worth a change to a disk.
+	// leastTrim is the least data that is worth a change to a file.
 	leastTrim = 1 << 20
+	// dueWritten is how much of the memory may change before a look at it is due.
+	// The guest does not notice memory that was taken and freed between two syncs.
+	dueWritten = 48 << 20
 	// trimSilence is how long a trim waits for a guest that answers nothing.
 	trimSilence = 3 * time.Second
 	// trimPatience bounds a trim. Nearly all of a long one is the writing out of
@@ -26,24 +29,33 @@ var errTrimSlow = schemas.Errorf(schemas.CodeUnavailable, "the guest did not lis
 // costs nothing.
 func (v *VM) TrimDue() bool {
 	for n, disk := range v.disks {
-		if v.Guest.TrimDue(n) || disk.TrimUnfinished() {
+		if v.due(n, disk) {
 			return true
 		}
 	}
-	return false
+	return v.due(guestproto.Memory, v.memory)
 }
 
-// Trim makes zeros, which take no storage, of the blocks that a running guest
-// has freed. The guest only lists them and is never held up, so an error does no
-// harm, and the next Trim carries on. A disk that has freed little is left as it
-// is. An agent that is too old to list them is no error.
-func (v *VM) Trim(ctx context.Context) error {
+func (v *VM) due(n int, f *blockfile.File) bool {
+	return v.Guest.TrimDue(n) || f.TrimUnfinished() || n == guestproto.Memory && f.WrittenSinceTrim() >= dueWritten
+}
+
+// Trim makes zeros, which take no storage, of the disk blocks and the memory
+// that a running guest has freed. The guest only lists them and is never held
+// up, so an error does no harm, and the next Trim carries on. A file with little
+// to gain is left as it is. An agent that is too old to list them is no error.
+func (v *VM) Trim(ctx context.Context) error { return v.trimPatiently(ctx, true) }
+
+// TrimDisks is Trim for a capture that leaves the memory out.
+func (v *VM) TrimDisks(ctx context.Context) error { return v.trimPatiently(ctx, false) }
+
+func (v *VM) trimPatiently(ctx context.Context, memory bool) error {
 	ctx, stop := v.launcher.Fence.WithTimeout(ctx, trimPatience, errTrimSlow)
 	defer stop()
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	go v.heed(ctx, giveUp)
-	err := v.trim(ctx)
+	err := v.trim(ctx, memory)
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -66,7 +78,7 @@ func (v *VM) heed(ctx context.Context, giveUp context.CancelCauseFunc) {
 	}
 }
 
-func (v *VM) trim(ctx context.Context) (failures error) {
+func (v *VM) trim(ctx context.Context, memory bool) (failures error) {
 	// This comes first because a block is free only once its release is
 	// committed, and because blocks that are written during a trim are spared.
 	if err := v.Guest.Survey(ctx); schemas.CodeOf(err) == schemas.CodeIncompatible {
@@ -75,21 +87,28 @@ func (v *VM) trim(ctx context.Context) (failures error) {
 		return err
 	}
 	for n, disk := range v.disks {
-		if v.Guest.TrimDue(n) || disk.TrimUnfinished() {
-			_, err := disk.Trim(ctx, leastTrim, v.lister(n))
-			failures = errors.Join(failures, err)
-		}
+		failures = errors.Join(failures, v.trimFile(ctx, n, disk))
 	}
-	return failures
+	if !memory {
+		return failures
+	}
+	// Pages that are still dirty would be written over the zeros.
+	if err := blockfile.Flush(ctx, v.memory); err != nil {
+		return errors.Join(failures, err)
+	}
+	return errors.Join(failures, v.trimFile(ctx, guestproto.Memory, v.memory))
 }
 
-func (v *VM) lister(disk int) blockfile.Lister {
-	return func(ctx context.Context, within blockfile.Extent) ([]blockfile.Extent, int64, error) {
-		result, err := v.Guest.Free(ctx, guestproto.FreeRequest{Disk: disk, From: within.From, To: within.To, First: within.From == 0})
+func (v *VM) trimFile(ctx context.Context, n int, f *blockfile.File) error {
+	if !v.due(n, f) {
+		return nil
+	}
+	return f.Trim(ctx, leastTrim, func(ctx context.Context, within blockfile.Extent) ([]blockfile.Extent, int64, error) {
+		result, err := v.Guest.Free(ctx, guestproto.FreeRequest{Disk: n, From: within.From, To: within.To, Size: f.Size(), First: within.From == 0})
 		free := make([]blockfile.Extent, len(result.Free))
 		for i, e := range result.Free {
 			free[i] = blockfile.Extent(e)
 		}
 		return free, result.Next, err
-	}
+	})
 }

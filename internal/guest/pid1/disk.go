@@ -75,6 +75,9 @@ func (m *Machine) flush(through func(*disk) *os.File) (survey guestproto.Survey,
 			survey.Due |= 1 << n
 		}
 	}
+	if m.memory.due() {
+		survey.Due |= 1 << guestproto.Memory
+	}
 	return survey, failures
 }
 

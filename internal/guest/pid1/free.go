@@ -40,14 +40,16 @@ var fsmap struct {
 	}
 }
 
-// Free asks ext4's allocator, which counts a block as free only once the
-// journal has committed its release. So no crash can bring its content back.
+// Free lists what is free of a disk or of the memory.
 func (m *Machine) Free(req guestproto.FreeRequest) (guestproto.FreeResult, error) {
 	disks := m.mounted()
-	if req.Disk < 0 || req.Disk >= len(disks) || disks[req.Disk] == nil {
-		return guestproto.FreeResult{}, guestproto.Errorf(guestproto.CodeNotFound, "disk %d is not mounted", req.Disk)
-	} else if req.From < 0 || req.To <= req.From {
+	switch {
+	case req.From < 0 || req.To <= req.From:
 		return guestproto.FreeResult{}, guestproto.Errorf(guestproto.CodeInvalid, "the bytes from %d to %d are no part of a disk", req.From, req.To)
+	case req.Disk == guestproto.Memory:
+		return m.memory.free(req)
+	case req.Disk < 0 || req.Disk >= len(disks) || disks[req.Disk] == nil:
+		return guestproto.FreeResult{}, guestproto.Errorf(guestproto.CodeNotFound, "disk %d is not mounted", req.Disk)
 	}
 	d := disks[req.Disk]
 	if req.First {
@@ -62,6 +64,8 @@ func (m *Machine) Free(req guestproto.FreeRequest) (guestproto.FreeResult, error
 	return result, nil
 }
 
+// free asks ext4's allocator, which counts a block as free only once the
+// journal has committed its release. So no crash can bring its content back.
 func (d *disk) free(from, to int64) (result guestproto.FreeResult, err error) {
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(d.forSurvey.Fd()), &stat); err != nil {

@@ -16,6 +16,7 @@ import (
 // or cover their paths do not disable it.
 type Machine struct {
 	random *os.File
+	memory *memory
 
 	mu sync.Mutex
 	// disks holds the root and the volumes that are mounted, by number.
@@ -31,7 +32,7 @@ func openMachine() (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Machine{random: random}
+	m := &Machine{random: random, memory: openMemory()}
 	m.disks[0] = root
 	return m, nil
 }

@@ -24,7 +24,7 @@ const (
 // changed page that the driver does not report is lost.
 func (s *suite) onBlockFiles(t *testing.T) {
 	h := s.newHost(t)
-	image := s.image(t, h)
+	image := Image(t, h.launcher.Store, s.assets)
 	v := h.launch(patientContext(t), t, image)
 	v.startCounter()
 	v.sh(fmt.Sprintf("dd if=/dev/urandom of=/dev/shm/ram bs=64k count=%d", slots))
@@ -34,6 +34,7 @@ func (s *suite) onBlockFiles(t *testing.T) {
 
 	t.Run("ChainOfTwentySnapshots", func(t *testing.T) { h.chainOfTwenty(t, start) })
 	t.Run("FailedUploadInMidChain", func(t *testing.T) { h.failedUpload(t, start) })
+	t.Run("FreedMemoryIsNotStored", func(t *testing.T) { h.freedMemory(t, start) })
 	t.Run("Volumes", func(t *testing.T) { h.volumes(t, image) })
 }
 

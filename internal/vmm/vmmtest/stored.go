@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/internal/blockfile"
+	"github.com/sandstate/sandstate/internal/guestos"
 	"github.com/sandstate/sandstate/internal/guestproto"
 	"github.com/sandstate/sandstate/internal/hostdir"
 	"github.com/sandstate/sandstate/internal/lease"
@@ -19,6 +20,7 @@ import (
 	"github.com/sandstate/sandstate/internal/natstest"
 	"github.com/sandstate/sandstate/internal/streams"
 	hostvm "github.com/sandstate/sandstate/internal/vm"
+	"github.com/sandstate/sandstate/internal/vmm"
 	"github.com/sandstate/sandstate/objectstore"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -42,7 +44,13 @@ type storedVM struct {
 }
 
 func (s *suite) newHost(t *testing.T) *host {
-	ctx, js := t.Context(), natstest.Start(t, 1).Connect()
+	js := natstest.Start(t, 1).Connect()
+	return &host{js: js, launcher: Launcher(t, s.driver, js)}
+}
+
+// Launcher runs a driver's machines on block files over a new store in js.
+func Launcher(t *testing.T, driver vmm.Driver, js jetstream.JetStream) *hostvm.Launcher {
+	ctx := t.Context()
 	require.NoError(t, streams.Create(ctx, js, 1))
 	require.NoError(t, objectstore.AddBucket(ctx, js, 0, 1, 0))
 	dir, err := hostdir.Open(t.TempDir())
@@ -58,22 +66,27 @@ func (s *suite) newHost(t *testing.T) *host {
 	l, err := lease.Acquire(ctx, js, schemas.Host{Name: "test", Incarnation: rand.Text()}, time.Minute)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = l.Leave() })
-	return &host{js: js, launcher: &hostvm.Launcher{Driver: s.driver, Store: store, Files: files, Fence: l.Fence, Dir: dir.VMs}}
+	return &hostvm.Launcher{Driver: driver, Store: store, Files: files, Fence: l.Fence, Dir: dir.VMs}
 }
 
-// image stores the kernel, the initrd and the image tiny.
-func (s *suite) image(t *testing.T, h *host) manifest.Manifest {
-	store := func(path string) objectstore.Blob {
-		f, err := os.Open(path)
-		require.NoError(t, err)
-		defer f.Close()
-		info, err := f.Stat()
-		require.NoError(t, err)
-		blob, err := h.launcher.Store.Import(t.Context(), storedOwner, f, info.Size(), nil)
-		require.NoError(t, err)
-		return blob
+// Image stores the kernel, the initrd and the image tiny.
+func Image(t *testing.T, store *objectstore.Store, assets guestos.Assets) manifest.Manifest {
+	return manifest.Manifest{
+		Kernel: Import(t, store, assets.Kernel), Initrd: Import(t, store, assets.Initrd),
+		Disks: []objectstore.Blob{Import(t, store, assets.Images["tiny"])},
 	}
-	return manifest.Manifest{Kernel: store(s.assets.Kernel), Initrd: store(s.assets.Initrd), Disks: []objectstore.Blob{store(s.assets.Images["tiny"])}}
+}
+
+// Import stores a file as a blob.
+func Import(t *testing.T, store *objectstore.Store, path string) objectstore.Blob {
+	f, err := os.Open(path)
+	require.NoError(t, err)
+	defer f.Close()
+	info, err := f.Stat()
+	require.NoError(t, err)
+	blob, err := store.Import(t.Context(), storedOwner, f, info.Size(), nil)
+	require.NoError(t, err)
+	return blob
 }
 
 // launch restores a snapshot, or boots an image, and greets the guest. volumes

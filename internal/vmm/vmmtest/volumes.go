@@ -57,13 +57,16 @@ func (h *host) volumes(t *testing.T, image manifest.Manifest) {
 	require.Equal(t, strconv.Itoa(1+len(mounts)), v.sh("grep -c ^/dev/vd /proc/mounts"), "a restore mounts nothing again")
 	v.sh("echo 1 >/proc/sys/vm/drop_caches; " + sums + "; ls -R /data /v3; echo small >/small; sync; rm /small")
 	require.NoError(t, v.machine.Sync(ctx, patience))
-	require.False(t, v.machine.TrimDue())
+	for disk := range full.Disks {
+		require.False(t, v.guest.TrimDue(disk), "disk %d", disk)
+	}
 	require.Equal(t, full.Disks[1:], v.trimmed().Disks[1:], "reads, trims, syncs and snapshots do not change a volume")
 
 	v.sh("rm /data/junk /junk")
 	want += "\n" + v.trimBesideWriter()
 	v.sh("head -c 8000000 /dev/urandom >/v3/brief; sync; rm /v3/brief")
 	require.NoError(t, v.machine.Sync(ctx, patience))
+	require.True(t, v.guest.TrimDue(3))
 	require.True(t, v.machine.TrimDue())
 	freed := v.trimmed()
 	require.Less(t, h.stored(t, freed.Disks[outer]), (4+v.number("du -sm /data/w | cut -f1"))*mib)
