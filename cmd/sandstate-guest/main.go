@@ -1,5 +1,6 @@
 // Command sandstate-guest is PID 1 of every sandbox. It is the /init of the
-// guest's initramfs, and refuses to run as anything else.
+// guest's initramfs, and also the tools that examine disks. It refuses to run
+// anywhere else.
 package main
 
 import (
@@ -11,6 +12,7 @@ import (
 )
 
 func main() {
+	pid1.RunTool()
 	// Every thread and its caches are pages that a snapshot stores, and the
 	// memory belongs to the sandbox's commands.
 	runtime.GOMAXPROCS(min(2, runtime.NumCPU()))

@@ -20,25 +20,40 @@ const Home = "/root"
 var ErrNotInit = errors.New("this program runs only as /init of a sandbox's initramfs")
 
 // Boot mounts the root disk and what programs expect to find on it, and makes
-// it the root.
+// it the root. A first disk that is an initrd asks for package tools instead.
 //
 // The kernel's OOM killer never picks PID 1, so there is no score to adjust,
 // and none for commands to inherit.
 func Boot() (*Machine, error) {
-	var root unix.Statfs_t
-	if os.Getpid() != 1 || unix.Statfs("/", &root) != nil || root.Type != unix.RAMFS_MAGIC && root.Type != unix.TMPFS_MAGIC {
+	if os.Getpid() != 1 || !inInitramfs() {
 		return nil, ErrNotInit
 	}
 	// Caught signals, unlike ignored ones, are back at their defaults in a child.
 	signal.Notify(make(chan os.Signal, 1))
-	for _, step := range []func() error{
-		mountKernel, openConsole, loadModules, mountRoot, switchRoot, furnish, raiseLoopback, raiseFileLimit,
-	} {
-		if err := step(); err != nil {
-			return nil, err
-		}
+	if err := inOrder(mountKernel, openConsole, loadModules); err != nil {
+		return nil, err
+	}
+	if err := mountRoot(); err != nil {
+		return bootTools(err)
+	}
+	if err := inOrder(switchRoot, furnish, raiseLoopback, raiseFileLimit); err != nil {
+		return nil, err
 	}
 	return openMachine()
+}
+
+func inInitramfs() bool {
+	var root unix.Statfs_t
+	return unix.Statfs("/", &root) == nil && (root.Type == unix.RAMFS_MAGIC || root.Type == unix.TMPFS_MAGIC)
+}
+
+func inOrder(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Fail prints err as the console's last line and ends the machine. Exiting
