@@ -26,11 +26,12 @@ import (
 const (
 	// loadPatience bounds reading the indexes of the layers and starting the VMM.
 	loadPatience = 2 * time.Minute
-	// bootPatience and restorePatience bound a guest's first answer.
-	bootPatience    = 2 * time.Minute
-	restorePatience = 45 * time.Second
-	syncPatience    = 2 * time.Minute
+	bootPatience = 2 * time.Minute
+	syncPatience = 2 * time.Minute
 )
+
+// restorePatience bounds a restored guest's first answer. Tests shorten it.
+var restorePatience = 45 * time.Second
 
 // Resume restores the saved memory of m, or if cold boots its disks, and checks
 // that the guest takes init and can sync.

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,29 +17,34 @@ import (
 )
 
 const prepare = `mkdir -p /t/gone/deep /t/many; cd /t
-	for f in content grown mode owner moved touched rewritten same gone/deep/f; do echo old >$f; done
-	touch -d '2020-01-01 00:00:00' content; ln -s one link
+	for f in content grown mode owner moved touched rewritten same linked late gone/deep/f; do echo old >$f; done
+	touch -d '2020-01-01 00:00:00' content; ln -s one link; ln content twin
 	cd many; seq 1000 1999 | xargs touch`
 
-// change also leaves a file that is deleted but open, as running programs do.
+// change also leaves a file that is deleted but open, as running programs do,
+// and ends with changes that only the journal knows of.
 const change = `cd /t
 	echo new | dd of=content conv=notrunc; touch -d '2020-01-01 00:00:00' content
 	echo more >>grown; chmod 600 mode; chown 7 owner; mv moved new; ln -sfn two link; rm -r gone; mkfifo pipe
-	touch touched; cp rewritten copy; mv copy rewritten
+	touch touched; ln linked second-name; cp rewritten copy; mv copy rewritten
 	touch "$(printf 'odd\n\033[2J\377 *')" -- -rf
 	cd many; rm 10??; seq 2000 3999 | xargs touch
-	echo kept >/data/file
-	echo orphan >/orphan; exec 3</orphan; rm /orphan; sleep 9999 &`
+	echo kept | tee /data/file >/data/other
+	echo orphan >/orphan; exec 3</orphan; rm /orphan; sleep 9999 &
+	sync; chmod 700 /t/late; echo new | dd of=/t/journaled conv=fsync`
 
 func TestOnRealGuests(t *testing.T) {
 	w := newWorld(t, prepare, change)
 	t.Run("DiffListsEveryChange", w.diffListsEveryChange)
 	t.Run("DiffFromNothingEndsWhenAsked", w.diffFromNothingEndsWhenAsked)
+	t.Run("DiffOfAVolumeEndsWithItsContext", w.diffOfAVolumeEndsWithItsContext)
 	t.Run("DiffRefusesADamagedFilesystem", w.diffRefusesADamagedFilesystem)
 	t.Run("FilesystemsTellsDamagedFromMounted", w.filesystemsTellsDamagedFromMounted)
 	t.Run("ALostFrameIsNotBlamedOnTheFilesystem", w.aLostFrameIsNotBlamedOnTheFilesystem)
 	t.Run("AnInitrdWithoutTheToolIsNamed", w.anInitrdWithoutTheToolIsNamed)
+	t.Run("AToolThatHangsIsGivenUp", w.aToolThatHangsIsGivenUp)
 	t.Run("Resume", w.resume)
+	t.Run("ResumeGivesUpOnASilentGuest", w.resumeGivesUpOnASilentGuest)
 }
 
 func (w *world) diff(ctx context.Context, before, after objectstore.Blob) (lines []string, err error) {
@@ -57,7 +60,7 @@ func (w *world) diffListsEveryChange(t *testing.T) {
 	want := []string{
 		"added file 0 /t/-rf", "changed file 4 /t/content",
 		"removed dir 0 /t/gone", "removed dir 0 /t/gone/deep", "removed file 4 /t/gone/deep/f",
-		"changed file 9 /t/grown", "changed symlink 3 /t/link",
+		"changed file 9 /t/grown", "added file 4 /t/journaled", "changed file 4 /t/late", "changed symlink 3 /t/link",
 	}
 	for n := 1000; n < 1100; n++ {
 		want = append(want, fmt.Sprint("removed file 0 /t/many/", n))
@@ -66,7 +69,12 @@ func (w *world) diffListsEveryChange(t *testing.T) {
 		want = append(want, fmt.Sprint("added file 0 /t/many/", n))
 	}
 	want = append(want, "changed file 4 /t/mode", "removed file 4 /t/moved", "added file 4 /t/new",
-		"added file 0 /t/odd\n\x1b[2J\xff *", "changed file 4 /t/owner", "added other 0 /t/pipe")
+		"added file 0 /t/odd\n\x1b[2J\xff *", "changed file 4 /t/owner", "added other 0 /t/pipe",
+		"added file 4 /t/second-name", "changed file 4 /t/twin")
+	unreplayed := command(t, "debugfs", "-c", "-R", "ls /t", w.export(t, w.after.Disks[0]))
+	require.Contains(t, unreplayed, "second-name")
+	require.NotContains(t, unreplayed, "journaled")
+
 	got, err := w.diff(patient(t), w.before.Disks[0], w.after.Disks[0])
 	require.NoError(t, err)
 	require.Equal(t, want, got)
@@ -88,6 +96,20 @@ func (w *world) diffFromNothingEndsWhenAsked(t *testing.T) {
 	})
 	require.Same(t, enough, err)
 	require.Equal(t, []examine.Change{{Path: "/files", Change: "added", Type: "dir"}, {Path: "/files/file", Change: "added", Type: "file", Size: 5}}, got)
+}
+
+func (w *world) diffOfAVolumeEndsWithItsContext(t *testing.T) {
+	defer w.leavesNoTrace(t)()
+	ctx, cancel := context.WithCancel(patient(t))
+	defer cancel()
+	var got []examine.Change
+	err := examine.Diff(ctx, w.launcher, w.after, w.before.Disks[1], w.after.Disks[1], func(c examine.Change) error {
+		got = append(got, c)
+		cancel()
+		return nil
+	})
+	require.ErrorIs(t, err, context.Canceled)
+	require.Equal(t, []examine.Change{{Path: "/files/file", Change: "added", Type: "file", Size: 5}}, got)
 }
 
 func (w *world) diffRefusesADamagedFilesystem(t *testing.T) {
@@ -131,16 +153,8 @@ func (w *world) aLostFrameIsNotBlamedOnTheFilesystem(t *testing.T) {
 }
 
 func (w *world) anInitrdWithoutTheToolIsNamed(t *testing.T) {
-	initrd, err := os.ReadFile(w.assets.Initrd)
-	require.NoError(t, err)
-	fsck, err := os.ReadFile(w.assets.Fsck)
-	require.NoError(t, err)
-	agent, found := strings.CutPrefix(string(initrd), string(tools.Entry(fsck)))
-	require.True(t, found)
 	for why, head := range map[string][]byte{"too old": nil, "without e2fsck": tools.Entry(nil)} {
-		m := w.after.Cold()
-		m.Initrd = w.blob(t, append(head, agent...))
-		_, err := examine.Filesystems(patient(t), w.launcher, m)
+		_, err := examine.Filesystems(patient(t), w.launcher, w.withTools(t, head))
 		requireError(t, err, schemas.CodeIncompatible, why)
 	}
 }

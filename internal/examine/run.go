@@ -15,11 +15,10 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-const (
-	// stallPatience is how long a tool may give neither output nor a pulse.
-	stallPatience = 2 * time.Minute
-	maxComplaint  = 1024
-)
+const maxComplaint = 1024
+
+// stallPatience is how long a tool may give neither output nor a pulse. Tests shorten it.
+var stallPatience = 2 * time.Minute
 
 // run is a tool at work. It reads as the tool's standard output, and the tool
 // waits while that is not read.
@@ -37,7 +36,7 @@ type run struct {
 func (w *workshop) start(ctx context.Context, args ...string) (*run, error) {
 	w.runs++
 	spec := guestproto.Spec{ID: strconv.Itoa(w.runs), Argv: append([]string{tools.Program}, args...), Lossless: true}
-	err := within(ctx, w.launcher, stallPatience, "the guest did not start its tool", func(ctx context.Context) error {
+	err := within(ctx, w.launcher, bootPatience, "the guest did not start its tool", func(ctx context.Context) error {
 		return w.vm.Guest.Start(ctx, spec)
 	})
 	return &run{ctx: ctx, shop: w, id: spec.ID}, err

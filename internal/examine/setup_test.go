@@ -1,16 +1,19 @@
 package examine_test
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandstate/sandstate/internal/guest/pid1/tools"
 	"github.com/sandstate/sandstate/internal/guestos"
 	"github.com/sandstate/sandstate/internal/guestos/guestostest"
 	"github.com/sandstate/sandstate/internal/guestos/tool"
@@ -41,7 +44,8 @@ type world struct {
 	before, after manifest.Manifest
 }
 
-func newWorld(t *testing.T, prepare, change string) *world {
+// emptyWorld has no snapshots yet.
+func emptyWorld(t testing.TB) *world {
 	ctx, js := patient(t), natstest.Start(t, 1).Connect()
 	w := &world{assets: guestostest.Assets(t)}
 	cache, err := guestos.DefaultDir()
@@ -51,7 +55,13 @@ func newWorld(t *testing.T, prepare, change string) *world {
 	w.launcher = vmmtest.Launcher(t, driver, js)
 	w.bucket, err = js.Stream(ctx, "OBJ_sandstate-blobs-0")
 	require.NoError(t, err)
+	return w
+}
 
+// newWorld takes a snapshot after each script. The guest does not sync for the
+// second, whose disks are therefore as a crash would leave them.
+func newWorld(t *testing.T, prepare, change string) *world {
+	ctx, w := patient(t), emptyWorld(t)
 	image := vmmtest.Image(t, w.launcher.Store, w.assets)
 	volume, err := mkfs.Volume(ctx, w.launcher.Store, owner, mkfs.MinSize)
 	require.NoError(t, err)
@@ -61,8 +71,12 @@ func newWorld(t *testing.T, prepare, change string) *world {
 	defer v.Close()
 	require.NoError(t, v.Thaw(ctx))
 	require.NoError(t, v.Guest.Init(ctx, greeting(1)))
-	w.before = w.step(ctx, t, v, prepare)
-	w.after = w.step(ctx, t, v, change)
+	sh(ctx, t, v, prepare)
+	require.NoError(t, v.Trim(ctx))
+	require.NoError(t, v.Sync(ctx, patience))
+	w.before = w.snapshot(ctx, t, v)
+	sh(ctx, t, v, change)
+	w.after = w.snapshot(ctx, t, v)
 	return w
 }
 
@@ -70,14 +84,13 @@ func greeting(epoch uint64) guestproto.Init {
 	return guestproto.Init{Hostname: "test", UID: "test", Epoch: epoch, Volumes: []string{"/data"}}
 }
 
-func patient(t *testing.T) context.Context {
+func patient(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// step runs a script and takes a snapshot.
-func (w *world) step(ctx context.Context, t *testing.T, v *vm.VM, script string) manifest.Manifest {
+func sh(ctx context.Context, t *testing.T, v *vm.VM, script string) {
 	id := rand.Text()
 	require.NoError(t, v.Guest.Start(ctx, guestproto.Spec{ID: id, Argv: []string{"sh", "-ec", script}}))
 	process, err := v.Guest.Wait(ctx, id)
@@ -85,13 +98,13 @@ func (w *world) step(ctx context.Context, t *testing.T, v *vm.VM, script string)
 	record, err := v.Guest.Record(ctx, id)
 	require.NoError(t, err)
 	require.Zero(t, process.ExitCode, "%s", record.Stderr)
+}
 
-	require.NoError(t, v.Trim(ctx))
-	require.NoError(t, v.Sync(ctx, patience))
+func (w *world) snapshot(ctx context.Context, t *testing.T, v *vm.VM) manifest.Manifest {
 	capture, err := v.Capture(ctx, true)
 	require.NoError(t, err)
 	require.NoError(t, v.Thaw(ctx))
-	id, err = capture.Upload(ctx, owner)
+	id, err := capture.Upload(ctx, owner)
 	require.NoError(t, err)
 	m, err := manifest.Get(ctx, w.launcher.Store, id)
 	require.NoError(t, err)
@@ -111,9 +124,47 @@ func (w *world) tampered(t *testing.T, request string) objectstore.Blob {
 	require.NoError(t, err)
 	path := filepath.Join(t.TempDir(), "disk")
 	require.NoError(t, os.WriteFile(path, data, 0o600))
-	out, _, err := tool.Run(t.Context(), tool.Command(t.Context(), "", "debugfs", "-w", "-R", request, path))
-	require.NoError(t, err, out)
+	command(t, "debugfs", "-w", "-R", request, path)
 	return vmmtest.Import(t, w.launcher.Store, path)
+}
+
+// export copies a blob to a sparse file.
+func (w *world) export(t *testing.T, blob objectstore.Blob) string {
+	stack, err := w.launcher.Store.OpenBlob(t.Context(), blob)
+	require.NoError(t, err)
+	f, err := os.Create(filepath.Join(t.TempDir(), "disk"))
+	require.NoError(t, err)
+	defer f.Close()
+	require.NoError(t, f.Truncate(blob.Size))
+	piece := make([]byte, 64<<10)
+	for off := int64(0); off < blob.Size; off += int64(len(piece)) {
+		if !stack.IsHole(off, int64(len(piece))) {
+			require.NoError(t, stack.Read(t.Context(), piece, off))
+			_, err := f.WriteAt(piece, off)
+			require.NoError(t, err)
+		}
+	}
+	return f.Name()
+}
+
+// withTools returns the newer snapshot's disks, with an initrd that begins with
+// head in place of its own tools.
+func (w *world) withTools(t *testing.T, head []byte) manifest.Manifest {
+	initrd, err := os.ReadFile(w.assets.Initrd)
+	require.NoError(t, err)
+	fsck, err := os.ReadFile(w.assets.Fsck)
+	require.NoError(t, err)
+	agent, found := bytes.CutPrefix(initrd, tools.Entry(fsck))
+	require.True(t, found)
+	m := w.after.Cold()
+	m.Initrd = w.blob(t, slices.Concat(head, agent))
+	return m
+}
+
+func command(t testing.TB, program string, args ...string) string {
+	out, _, err := tool.Run(t.Context(), tool.Command(t.Context(), "", program, args...))
+	require.NoError(t, err, out)
+	return out
 }
 
 func (w *world) lastStored(t *testing.T) uint64 {

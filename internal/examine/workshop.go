@@ -42,7 +42,7 @@ func withWorkshop(ctx context.Context, l *vm.Launcher, boot manifest.Manifest, d
 	init := guestproto.Init{UID: "examine", Epoch: 1}
 	return with(ctx, l, spec, m, true, init, func(ctx context.Context, v *vm.VM) error {
 		// Tools are given time while they make progress, but a guest can feign that.
-		limit := 10*time.Minute + time.Duration(total/mib)*time.Second/4
+		limit := min(10*time.Minute+time.Duration(total/mib)*time.Second/4, 2*time.Hour)
 		ctx, cancel := l.Fence.WithTimeout(ctx, limit, schemas.Errorf(schemas.CodeUnavailable, "the disks were not examined in %v", limit))
 		defer cancel()
 		return use(ctx, &workshop{launcher: l, vm: v})

@@ -49,7 +49,7 @@ func (s *suite) newHost(t *testing.T) *host {
 }
 
 // Launcher runs a driver's machines on block files over a new store in js.
-func Launcher(t *testing.T, driver vmm.Driver, js jetstream.JetStream) *hostvm.Launcher {
+func Launcher(t testing.TB, driver vmm.Driver, js jetstream.JetStream) *hostvm.Launcher {
 	ctx := t.Context()
 	require.NoError(t, streams.Create(ctx, js, 1))
 	require.NoError(t, objectstore.AddBucket(ctx, js, 0, 1, 0))
@@ -70,7 +70,7 @@ func Launcher(t *testing.T, driver vmm.Driver, js jetstream.JetStream) *hostvm.L
 }
 
 // Image stores the kernel, the initrd and the image tiny.
-func Image(t *testing.T, store *objectstore.Store, assets guestos.Assets) manifest.Manifest {
+func Image(t testing.TB, store *objectstore.Store, assets guestos.Assets) manifest.Manifest {
 	return manifest.Manifest{
 		Kernel: Import(t, store, assets.Kernel), Initrd: Import(t, store, assets.Initrd),
 		Disks: []objectstore.Blob{Import(t, store, assets.Images["tiny"])},
@@ -78,7 +78,7 @@ func Image(t *testing.T, store *objectstore.Store, assets guestos.Assets) manife
 }
 
 // Import stores a file as a blob.
-func Import(t *testing.T, store *objectstore.Store, path string) objectstore.Blob {
+func Import(t testing.TB, store *objectstore.Store, path string) objectstore.Blob {
 	f, err := os.Open(path)
 	require.NoError(t, err)
 	defer f.Close()
