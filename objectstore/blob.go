@@ -2,7 +2,6 @@ package objectstore
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/sandstate/sandstate/objectstore/internal/format"
@@ -41,17 +40,20 @@ func (b Blob) version() string {
 	return b.Layers[len(b.Layers)-1]
 }
 
-// Stack is an open blob, to read and to add layers to. It is safe for
+// Stack is an open blob, to read, add layers to and merge. It is safe for
 // concurrent use, and holds nothing that needs closing.
 type Stack struct {
 	store *Store
 	size  int64
 
 	pushing sync.Mutex // held throughout a Push
+	merging sync.Mutex // held throughout a Merge
 
-	mu    sync.RWMutex // never held across I/O
-	ids   []string
-	pages pagemap.Map[layer]
+	mu      sync.RWMutex // never held across I/O
+	layers  []*layer
+	content string // as in Blob
+	pages   pagemap.Map[layer]
+	merges  uint64 // how often layers have left the stack
 }
 
 // OpenBlob loads the indexes of a blob's layers, and none of their pages.
@@ -60,31 +62,32 @@ func (s *Store) OpenBlob(ctx context.Context, blob Blob) (*Stack, error) {
 		return nil, schemas.Errorf(schemas.CodeInvalid, "a blob cannot have %d bytes", blob.Size)
 	}
 	k := &Stack{store: s, size: blob.Size}
-	// Going by batches lets the indexes of wholly hidden layers be freed.
-	for ids := range slices.Chunk(blob.Layers, 16*parallelReads) {
-		layers := make([]*layer, len(ids))
-		err := inParallel(ctx, len(ids), func(ctx context.Context, i int) (err error) {
-			layers[i], err = s.loadLayer(ctx, ids[i])
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		for _, l := range layers {
-			k.stack(l)
-		}
+	layers := make([]*layer, len(blob.Layers))
+	err := inParallel(ctx, len(layers), func(ctx context.Context, i int) (err error) {
+		layers[i], err = s.loadLayer(ctx, blob.Layers[i])
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
+	for _, loaded := range layers {
+		l := *loaded // which others who opened it just now have too
+		l.inherited = true
+		k.stack(&l)
+	}
+	k.content = blob.Content
 	return k, nil
 }
 
 func (k *Stack) stack(l *layer) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.ids = append(k.ids, l.id)
+	k.layers, k.content = append(k.layers, l), ""
 	var slot uint32
 	for e := range l.index.Extents() {
 		if e.Zero {
 			k.pages.Clear(e.Page, e.Count)
+			l.hasZeros = true
 		} else {
 			k.pages.Set(e.Page, e.Count, l, slot)
 			slot += uint32(e.Count)
@@ -96,7 +99,15 @@ func (k *Stack) stack(l *layer) {
 func (k *Stack) Blob() Blob {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	return Blob{Size: k.size, Layers: slices.Clone(k.ids)}
+	return k.blob()
+}
+
+func (k *Stack) blob() Blob {
+	b := Blob{Size: k.size, Content: k.content}
+	for _, l := range k.layers {
+		b.Layers = append(b.Layers, l.id)
+	}
+	return b
 }
 
 // IsHole reports whether n bytes from off are zeros that take no storage.
@@ -109,58 +120,3 @@ func (k *Stack) IsHole(off, n int64) bool {
 
 // pagesIn returns how many pages size bytes reach into.
 func pagesIn(size int64) int64 { return (size + PageSize - 1) / PageSize }
-
-// frameRef names one frame of one layer.
-type frameRef struct {
-	layer *layer
-	n     int
-}
-
-// find returns the frame that holds a page and the page's offset in it. For a
-// hole the layer is nil. The caller holds k.mu.
-func (k *Stack) find(page int64) (frameRef, int) {
-	l, slot := k.pages.Lookup(page)
-	if l == nil {
-		return frameRef{}, 0
-	}
-	n := l.index.FrameOf(slot)
-	return frameRef{l, n}, int(slot-l.index.Frames[n].Slot) * PageSize
-}
-
-// Read fills p with the bytes from off, which must all lie within the blob.
-func (k *Stack) Read(ctx context.Context, p []byte, off int64) error {
-	if off < 0 || int64(len(p)) > k.size-off {
-		return schemas.Errorf(schemas.CodeInvalid, "%d bytes from %d lie outside a blob of %d", len(p), off, k.size)
-	}
-	type piece struct {
-		into []byte
-		from int
-	}
-	var frames []frameRef
-	pieces := map[frameRef][]piece{}
-	k.mu.RLock()
-	for len(p) > 0 {
-		skip := int(off % PageSize)
-		into := p[:min(len(p), PageSize-skip)]
-		if ref, at := k.find(off / PageSize); ref.layer == nil {
-			clear(into)
-		} else {
-			if pieces[ref] == nil {
-				frames = append(frames, ref)
-			}
-			pieces[ref] = append(pieces[ref], piece{into, at + skip})
-		}
-		p, off = p[len(into):], off+int64(len(into))
-	}
-	k.mu.RUnlock()
-	return inParallel(ctx, len(frames), func(ctx context.Context, i int) error {
-		pages, err := k.store.frame(ctx, frames[i].layer, frames[i].n)
-		if err != nil {
-			return err
-		}
-		for _, piece := range pieces[frames[i]] {
-			copy(piece.into, pages[piece.from:])
-		}
-		return nil
-	})
-}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"iter"
 
 	"github.com/sandstate/sandstate/internal/codec"
 	"github.com/sandstate/sandstate/objectstore/internal/format"
@@ -20,6 +21,27 @@ type layer struct {
 	*object
 	index *format.Index
 	seqs  []uint64 // a hint for each frame
+
+	// The rest is set by the stack that has it, in a copy of its own.
+	inherited bool // it was there when the stack was opened
+	hasZeros  bool
+	damaged   bool // a merge could not read it
+}
+
+// data yields the extents that frames hold, each with its first slot.
+func (l *layer) data() iter.Seq2[format.Extent, uint32] {
+	return func(yield func(format.Extent, uint32) bool) {
+		var slot uint32
+		for e := range l.index.Extents() {
+			if e.Zero {
+				continue
+			}
+			if !yield(e, slot) {
+				return
+			}
+			slot += uint32(e.Count)
+		}
+	}
 }
 
 func newLayer(o *object, r *record) (*layer, error) {

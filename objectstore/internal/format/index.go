@@ -65,10 +65,11 @@ func (x *Index) pack() {
 
 // AddFrame appends the frame that holds the next stored pages.
 func (x *Index) AddFrame(hash Hash, pages, length int) {
-	x.Frames = append(x.Frames, Frame{Hash: hash, Slot: uint32(x.slots()), Pages: uint32(pages), Length: uint32(length)})
+	x.Frames = append(x.Frames, Frame{Hash: hash, Slot: uint32(x.Slots()), Pages: uint32(pages), Length: uint32(length)})
 }
 
-func (x *Index) slots() int64 {
+// Slots returns the number of pages that the frames hold.
+func (x *Index) Slots() int64 {
 	if len(x.Frames) == 0 {
 		return 0
 	}
@@ -115,7 +116,7 @@ func DecodeIndex(body []byte, frames int) (*Index, error) {
 	c := cursor{rest: body}
 	for range frames {
 		pages, length := c.number(1, maxFramePages), c.number(1, maxFrameBytes)
-		if c.bad || len(c.rest) < sha256.Size || x.slots()+pages > math.MaxUint32 {
+		if c.bad || len(c.rest) < sha256.Size || x.Slots()+pages > math.MaxUint32 {
 			return nil, errors.New("bad frame table")
 		}
 		x.AddFrame(Hash(c.rest), int(pages), int(length))
@@ -132,7 +133,7 @@ func DecodeIndex(body []byte, frames int) (*Index, error) {
 			stored += e.Count
 		}
 	}
-	if stored != x.slots() {
+	if stored != x.Slots() {
 		return nil, errors.New("extents and frames disagree")
 	}
 	return x, nil

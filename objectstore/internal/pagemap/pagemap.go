@@ -24,6 +24,31 @@ type run[L any] struct {
 // safe for concurrent use.
 type Map[L any] struct {
 	regions map[int64][]run[L]
+	counts  map[*L]int64
+}
+
+// Run is consecutive pages at consecutive slots of a layer.
+type Run[L any] struct {
+	Page, Count int64
+	Layer       *L
+	Slot        uint32
+}
+
+// Count returns how many pages a layer holds.
+func (m *Map[L]) Count(layer *L) int64 { return m.counts[layer] }
+
+// AppendRuns appends, in order, the parts of count pages that are not holes.
+func (m *Map[L]) AppendRuns(found []Run[L], page, count int64) []Run[L] {
+	for region := page / regionPages; count > 0 && region*regionPages < page+count; region++ {
+		runs := m.regions[region]
+		from, to := clip(region, page, count)
+		for i := firstPast(runs, from); i < len(runs) && runs[i].from < to; i++ {
+			r := runs[i]
+			first := max(r.from, from)
+			found = append(found, Run[L]{region*regionPages + int64(first), int64(min(r.to, to) - first), r.layer, r.slot + uint32(first-r.from)})
+		}
+	}
+	return found
 }
 
 // Lookup returns the layer and slot of a page, or nil for a hole.
@@ -38,7 +63,7 @@ func (m *Map[L]) Lookup(page int64) (*L, uint32) {
 // Set places count pages at consecutive slots of a layer.
 func (m *Map[L]) Set(page, count int64, layer *L, slot uint32) {
 	if m.regions == nil {
-		m.regions = map[int64][]run[L]{}
+		m.regions, m.counts = map[int64][]run[L]{}, map[*L]int64{}
 	}
 	for region := page / regionPages; region*regionPages < page+count; region++ {
 		from, to := clip(region, page, count)
@@ -94,6 +119,10 @@ func (m *Map[L]) replace(region int64, r run[L]) {
 	i := firstPast(runs, r.from)
 	j := i
 	for j < len(runs) && runs[j].from < r.to {
+		hidden := runs[j]
+		if m.counts[hidden.layer] -= int64(min(hidden.to, r.to) - max(hidden.from, r.from)); m.counts[hidden.layer] == 0 {
+			delete(m.counts, hidden.layer)
+		}
 		j++
 	}
 	with := make([]run[L], 0, 3)
@@ -104,6 +133,7 @@ func (m *Map[L]) replace(region int64, r run[L]) {
 	}
 	if r.layer != nil {
 		with = append(with, r)
+		m.counts[r.layer] += int64(r.to - r.from)
 	}
 	if i < j && runs[j-1].to > r.to {
 		tail := runs[j-1]

@@ -44,7 +44,27 @@ func TestAMapIsLikeAnArrayOfPages(t *testing.T) {
 				t.Fatalf("page %d is misplaced", page)
 			}
 		}
+		from := rapid.Int64Range(0, int64(len(model))).Draw(t, "from")
+		to := rapid.Int64Range(from, int64(len(model))).Draw(t, "to")
+		got := make([]place, to-from)
+		for _, r := range m.AppendRuns(nil, from, to-from) {
+			require.Positive(t, r.Count)
+			for i := range r.Count {
+				got[r.Page+i-from] = place{r.Layer, r.Slot + uint32(i)}
+			}
+		}
+		require.True(t, slices.Equal(model[from:to], got))
+		counts := map[*int]int64{}
+		for _, p := range model {
+			counts[p.layer]++
+		}
+		for layer, count := range counts {
+			if layer != nil {
+				require.Equal(t, count, m.Count(layer))
+			}
+		}
 		m.Clear(0, 1<<50)
+		require.Empty(t, m.counts)
 		require.Empty(t, m.regions)
 	})
 }

@@ -1,0 +1,93 @@
+package objectstore
+
+import (
+	"context"
+	"encoding/hex"
+
+	"github.com/sandstate/sandstate/objectstore/internal/format"
+)
+
+// framePages is the size of the frames that are written; readers take any. A
+// restore fetches a frame for each scattered page that it touches, while every
+// frame costs the server a write.
+const framePages = 8
+
+// builder makes one layer. Its source adds the index's extents, while the
+// pipeline adds the frames.
+type builder struct {
+	*writer
+	pipeline *pipeline
+	index    format.Index
+	seqs     []uint64
+	filling  []byte // the next frame
+}
+
+// writeLayer stores what fill adds, and returns nil if that is nothing. fill is
+// called again whenever the upload has to start again.
+func (s *Store) writeLayer(ctx context.Context, owner string, fill func(*builder) error) (l *layer, err error) {
+	err = s.write(ctx, owner, func(ctx context.Context, w *writer) (err error) {
+		b := &builder{writer: w}
+		s.noteNonce(w.nonce, "")
+		if l, err = b.build(ctx, fill); l == nil {
+			b.uncache()
+		} else {
+			s.noteNonce(w.nonce, l.id)
+		}
+		return err
+	})
+	return l, err
+}
+
+func (b *builder) build(ctx context.Context, fill func(*builder) error) (*layer, error) {
+	b.pipeline = b.startPipeline(ctx, b.frameStored)
+	err := fill(b)
+	if err == nil {
+		err = b.flush()
+	}
+	if err := b.pipeline.close(err); err != nil || b.index.Empty() {
+		return nil, err
+	}
+	o, r, err := b.finish(ctx, format.KindLayer, b.index.Encode(), b.seqs)
+	if err != nil {
+		return nil, err
+	}
+	b.store.cacheLayer(o.id, r)
+	index := b.index // a copy, so that the layer does not keep the builder alive
+	return &layer{object: o, index: &index, seqs: b.seqs}, nil
+}
+
+// putPage copies a page into the layer.
+func (b *builder) putPage(page int64, data []byte) error {
+	b.index.AddExtent(format.Extent{Page: page, Count: 1})
+	if b.filling == nil {
+		b.filling = make([]byte, 0, framePages*PageSize)
+	}
+	if b.filling = append(b.filling, data...); len(b.filling) == framePages*PageSize {
+		return b.flush()
+	}
+	return nil
+}
+
+func (b *builder) flush() error {
+	frame := b.filling
+	if b.filling = nil; frame == nil {
+		return nil
+	}
+	return b.pipeline.add(frame, nil)
+}
+
+func (b *builder) frameStored(c *chunk) {
+	b.index.AddFrame(c.hash, c.size/PageSize, len(c.stored))
+	name, offset := segment(b.nonce, b.index.Frames, len(b.seqs))
+	b.store.disk.Write(name, offset, c.stored)
+	b.seqs = append(b.seqs, c.seq)
+}
+
+// uncache drops the frames of a failed attempt, which nothing can name.
+func (b *builder) uncache() {
+	b.store.nonces.Delete(hex.EncodeToString(b.nonce))
+	for n := 0; n < len(b.seqs); n += segmentFrames {
+		name, _ := segment(b.nonce, b.index.Frames, n)
+		b.store.disk.Remove(name)
+	}
+}
