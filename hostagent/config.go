@@ -35,6 +35,12 @@ type Config struct {
 	// CheckpointInterval is the most time between the snapshots of a running
 	// sandbox. The default is 30 s.
 	CheckpointInterval time.Duration
+	// CollectInterval is the least time between automatic collections of garbage.
+	// The default is a minute.
+	CollectInterval time.Duration
+	// CollectGrace is how long a collection waits for work that may have been
+	// abandoned, such as an upload that no event names yet. The default is an hour.
+	CollectGrace time.Duration
 	// Memory is the total that guests may have. The default is four fifths of
 	// the machine's.
 	Memory schemas.Size
@@ -55,7 +61,7 @@ const (
 	accelTCG       = "tcg"
 )
 
-// shortest bounds the lease and the checkpoint interval from below.
+// shortest bounds the lease and the other periods from below.
 const shortest = 500 * time.Millisecond
 
 // complete checks c and fills in its defaults.
@@ -70,6 +76,7 @@ func (c *Config) complete() error {
 	c.VMM, c.Accel = cmp.Or(strings.ToLower(c.VMM), auto), cmp.Or(strings.ToLower(c.Accel), auto)
 	c.Lease = cmp.Or(c.Lease, 10*time.Second)
 	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, 30*time.Second)
+	c.CollectInterval, c.CollectGrace = cmp.Or(c.CollectInterval, time.Minute), cmp.Or(c.CollectGrace, time.Hour)
 	c.Logger = cmp.Or(c.Logger, slog.Default()).With("host", c.Name)
 	switch {
 	case c.Conn == nil:
@@ -86,6 +93,8 @@ func (c *Config) complete() error {
 		return schemas.Errorf(schemas.CodeInvalid, "a lease of %v is too short: the least is %v", c.Lease, shortest)
 	case c.CheckpointInterval < shortest:
 		return schemas.Errorf(schemas.CodeInvalid, "a checkpoint interval of %v is too short: the least is %v", c.CheckpointInterval, shortest)
+	case min(c.CollectInterval, c.CollectGrace) < shortest:
+		return schemas.Errorf(schemas.CodeInvalid, "a collection's interval or grace of %v is too short: the least is %v", min(c.CollectInterval, c.CollectGrace), shortest)
 	case c.Memory < protocol.MinMemory:
 		return schemas.Errorf(schemas.CodeInvalid, "%v of memory holds no guest: the least is %v", c.Memory, schemas.Size(protocol.MinMemory))
 	case c.CacheSize < 0:

@@ -13,8 +13,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/blockfile"
+	"github.com/sandstate/sandstate/internal/collect"
 	"github.com/sandstate/sandstate/internal/hostdir"
+	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/lease"
 	"github.com/sandstate/sandstate/internal/owner"
 	"github.com/sandstate/sandstate/internal/sandbox"
@@ -22,6 +25,7 @@ import (
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/internal/vmm"
+	"github.com/sandstate/sandstate/internal/volume"
 	"github.com/sandstate/sandstate/objectstore"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -136,13 +140,18 @@ func (a *agent) incarnate(ctx context.Context) error {
 		return unlessStopped(ctx, err)
 	}
 	defer func() { _ = l.Leave() }() // otherwise the lease runs out
-	log := events.NewLog(a.js, sandbox.Apply)
+	log, images := events.NewLog(a.js, sandbox.Apply), events.NewLog(a.js, image.Apply)
+	volumes := &attach.Logs{Sandboxes: log, Volumes: events.NewLog(a.js, volume.Apply), Store: a.store}
+	launcher := &vm.Launcher{Driver: a.driver, Store: a.store, Files: a.files, Fence: l.Fence, Dir: a.dir.VMs}
 	sandboxes := owner.NewHost(owner.Config{
-		Log: log, Store: a.store, Lease: l, Interval: a.CheckpointInterval, Logger: a.Logger,
-		Launcher: &vm.Launcher{Driver: a.driver, Store: a.store, Files: a.files, Fence: l.Fence, Dir: a.dir.VMs},
+		Log: log, Store: a.store, Volumes: volumes, Launcher: launcher, Lease: l, Interval: a.CheckpointInterval, Logger: a.Logger,
 	})
 	defer sandboxes.Close()
-	node, err := service.Start(service.Config{JS: a.js, Log: log, Store: a.store, Lease: l, Owner: sandboxes, Logger: a.Logger})
+	node, err := service.Start(service.Config{
+		JS: a.js, Log: log, Volumes: volumes, Images: images, Store: a.store, Lease: l, Owner: sandboxes, Launcher: launcher,
+		Collector:       &collect.Collector{JS: a.js, Logs: volumes, Images: images, Grace: a.CollectGrace, Logger: a.Logger},
+		CollectInterval: a.CollectInterval, Logger: a.Logger,
+	})
 	if err != nil {
 		return fmt.Errorf("subscribe to commands: %w", err)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/streams"
+	"github.com/sandstate/sandstate/internal/volume"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -27,6 +28,10 @@ func newKinds(js jetstream.JetStream) kinds {
 			schemas.KindSandbox: newBucket(js, schemas.SandboxBucket, &model[sandbox.State]{
 				log:      events.NewLog(js, sandbox.Apply),
 				describe: func(s sandbox.State, a schemas.Address) any { return s.Describe(a) },
+			}),
+			schemas.KindVolume: newBucket(js, schemas.VolumeBucket, &model[volume.State]{
+				log:      events.NewLog(js, volume.Apply),
+				describe: func(s volume.State, a schemas.Address) any { return s.Describe(a) },
 			}),
 		},
 		rest: &model[json.RawMessage]{

@@ -64,7 +64,7 @@ func address(name string) schemas.Address {
 
 func create(s sandbox.State) sandbox.Change {
 	spec := schemas.Spec{Image: "tiny", CPUs: 1, Memory: 1 << 28, Durability: schemas.DurabilityStep, Labels: map[string]string{"team": "<a&b>"}}
-	return s.Create("uid", spec, schemas.Snapshot{Manifest: "image"}, "host", "incarnation")
+	return s.Create("uid", spec, sandbox.Start{Snapshot: schemas.Snapshot{Manifest: "image"}}, "host", "incarnation")
 }
 
 // grow appends n events to each of the sandboxes, in turn.

@@ -86,6 +86,9 @@ func ListSubject(namespace, kind string) string {
 	return "sandstate.cmd." + namespace + "." + kind + "." + VerbList
 }
 
+// MaxName is the length of the longest name.
+const MaxName = 63
+
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$`)
 
 // CheckName reports whether name may name a namespace, a host or an

@@ -53,11 +53,11 @@ func (u *Uploader) Upload(ctx context.Context, name string, files Files) (bool, 
 	}
 	log := events.NewLog(u.JS, Apply)
 	for {
-		v, damage, err := log.Salvage(ctx, address(name))
+		v, damage, err := log.Salvage(ctx, Address(Shared, name))
 		if err != nil {
 			return false, err
 		}
-		kept, err := u.reuse(ctx, v.State[files.Arch], d.Sources)
+		kept, err := u.reuse(ctx, v.State.Contents[files.Arch], d.Sources)
 		if err != nil || (kept == len(paths) && damage == "") {
 			return false, err
 		}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/sandstate/sandstate/internal/wait"
 )
 
 // Suspender is a process that can be stopped and let go without waiting.
@@ -133,7 +135,7 @@ func (f *Fence) WithTimeout(ctx context.Context, d time.Duration, cause error) (
 	deadline := f.clock() + d
 	go func() {
 		for left := d; left > 0; left = deadline - f.clock() {
-			if !sleep(ctx, left) || f.Await(ctx) != nil {
+			if !wait.For(ctx, left) || f.Await(ctx) != nil {
 				return
 			}
 		}

@@ -11,8 +11,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +19,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sandstate/sandstate/internal/streams"
+	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -97,7 +96,7 @@ func (l *Lease) Host() schemas.Host {
 }
 
 func (l *Lease) keep() {
-	for pause := l.period / 5; sleep(l.ctx, pause); {
+	for pause := l.period / 5; wait.For(l.ctx, pause); {
 		if pause = l.period / 5; l.renew(l.ctx) != nil {
 			pause = l.period / 20
 		}
@@ -107,7 +106,7 @@ func (l *Lease) keep() {
 // watch marks peers dead. It counts their silence only while its own renewals
 // go through without a break.
 func (l *Lease) watch() {
-	for last := time.Now(); sleep(l.ctx, l.period/10); {
+	for last := time.Now(); wait.For(l.ctx, l.period/10); {
 		now := time.Now()
 		if l.Peers.Refresh(l.ctx) != nil || !l.steadySince(last, l.period/2) {
 			l.Peers.forgive()
@@ -115,15 +114,6 @@ func (l *Lease) watch() {
 			l.Peers.judge(l.ctx, now.Sub(last))
 		}
 		last = now
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 
@@ -188,7 +178,7 @@ func (l *Lease) Hold(ctx context.Context, address schemas.Address, memory schema
 		return err
 	}
 	for {
-		if err = l.renew(ctx); schemas.CodeOf(err) != schemas.CodeUnavailable || l.ctx.Err() != nil || !sleep(ctx, l.period/20) {
+		if err = l.renew(ctx); schemas.CodeOf(err) != schemas.CodeUnavailable || l.ctx.Err() != nil || !wait.For(ctx, l.period/20) {
 			return err
 		}
 	}
@@ -204,13 +194,6 @@ func (l *Lease) Drop(address schemas.Address) {
 	if held {
 		_ = l.renew(l.ctx) // only so that placement sees the room at once
 	}
-}
-
-// Claims lists the sandboxes held.
-func (l *Lease) Claims() []schemas.Address {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Collect(maps.Keys(l.claims))
 }
 
 // Stopping tells peers to place nothing more here.

@@ -6,6 +6,7 @@ package manifest
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/sandstate/sandstate/internal/document"
 	"github.com/sandstate/sandstate/objectstore"
@@ -25,6 +26,78 @@ type Manifest struct {
 	// Memory and Device, the VMM's own state, are empty if only disks were saved.
 	Memory objectstore.Blob `msgpack:"memory"`
 	Device []byte           `msgpack:"device,omitempty"`
+	// Volumes describes the disks after the root.
+	Volumes []Volume `msgpack:"volumes,omitempty"`
+	// Processes lists those that exec started and that run in Memory.
+	Processes []Process `msgpack:"processes,omitempty"`
+}
+
+// Volume says which volume a disk is, and where the guest has it.
+type Volume struct {
+	UID  string `msgpack:"uid"`
+	Name string `msgpack:"name"`
+	Path string `msgpack:"path"`
+}
+
+// Process is a [schemas.Inherited] as it is stored.
+type Process struct {
+	ID       string `msgpack:"id"`
+	Detached bool   `msgpack:"detached,omitempty"`
+	// Started is in nanoseconds since 1970.
+	Started int64  `msgpack:"started"`
+	Record  string `msgpack:"record,omitempty"`
+}
+
+// Bequeath converts processes for a manifest.
+func Bequeath(held []schemas.Inherited) (stored []Process) {
+	for _, p := range held {
+		stored = append(stored, Process{p.ID, p.Detached, p.StartedAt.UnixNano(), p.Record})
+	}
+	return stored
+}
+
+// Inherited undoes [Bequeath].
+func (m Manifest) Inherited() (held []schemas.Inherited) {
+	for _, p := range m.Processes {
+		held = append(held, schemas.Inherited{ID: p.ID, Detached: p.Detached, StartedAt: time.Unix(0, p.Started).UTC(), Record: p.Record})
+	}
+	return held
+}
+
+// Cold returns m without its memory, and with disks that are safe to change.
+func (m Manifest) Cold() Manifest {
+	return Manifest{Kernel: m.Kernel, Initrd: m.Initrd, Disks: slices.Clone(m.Disks), Volumes: slices.Clone(m.Volumes)}
+}
+
+// DiskOf returns the index in Disks of the volume with a uid, or zero.
+func (m Manifest) DiskOf(uid string) int {
+	return 1 + slices.IndexFunc(m.Volumes, func(v Volume) bool { return v.UID == uid })
+}
+
+// Paths lists where the guest has the volumes.
+func (m Manifest) Paths() (paths []string) {
+	for _, v := range m.Volumes {
+		paths = append(paths, v.Path)
+	}
+	return paths
+}
+
+// Layers lists the layers that a restore may read or, without memory, a cold boot.
+func (m Manifest) Layers(memory bool) []string {
+	if memory {
+		return append(m.ColdLayers(), m.Memory.Layers...)
+	}
+	return m.ColdLayers()
+}
+
+// Records lists the requests of its processes.
+func (m Manifest) Records() (ids []string) {
+	for _, p := range m.Processes {
+		if p.Record != "" {
+			ids = append(ids, p.Record)
+		}
+	}
+	return ids
 }
 
 // ColdLayers lists the layers that a cold boot may read.
@@ -45,8 +118,8 @@ func Put(ctx context.Context, store *objectstore.Store, owner string, m Manifest
 // Get loads the manifest with the given id.
 func Get(ctx context.Context, store *objectstore.Store, id string) (Manifest, error) {
 	m, err := kind.Get(ctx, store, id)
-	if err == nil && len(m.Disks) == 0 {
-		err = schemas.Errorf(schemas.CodeCorrupt, "manifest %s lists no disk", id)
+	if err == nil && len(m.Disks) <= len(m.Volumes) {
+		err = schemas.Errorf(schemas.CodeCorrupt, "manifest %s lists too few disks", id)
 	}
 	return m, err
 }

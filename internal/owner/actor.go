@@ -10,6 +10,7 @@ import (
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/vm"
+	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -49,7 +50,9 @@ type actor struct {
 type frozenVM struct {
 	vm       *vm.VM
 	manifest string
-	until    time.Time
+	// mapped is what the state had as Mapped, which is why that is still there.
+	mapped string
+	until  time.Time
 }
 
 func newActor(h *Host, address schemas.Address) *actor {
@@ -198,6 +201,9 @@ func (a *actor) append(cause sandbox.Cause, change sandbox.Change) error {
 	if a.used(cause) {
 		return ErrMoved
 	}
+	if r, d := a.current.Load(), &change.Data; r != nil && r.stored != nil && d.Snapshot != nil && d.Snapshot.Manifest == r.stored.snapshot.Manifest {
+		d.Settled = r.stored.settled
+	}
 	e, err := change.Event(cause)
 	if err != nil {
 		return err
@@ -236,7 +242,15 @@ func (a *actor) used(cause sandbox.Cause) bool {
 // commit appends as the owner of r. After a conflict it decides again, as long
 // as the epoch is still r's.
 func (a *actor) commit(r *Run, cause sandbox.Cause, decide func(sandbox.State) sandbox.Change) error {
+	return a.commitChecked(r, cause, func(sandbox.State) error { return nil }, decide)
+}
+
+// commitChecked is commit for a change that a state may refuse.
+func (a *actor) commitChecked(r *Run, cause sandbox.Cause, check func(sandbox.State) error, decide func(sandbox.State) sandbox.Change) error {
 	for a.view.State.Owner.Epoch == r.epoch && !a.used(cause) && a.host.ctx.Err() == nil {
+		if err := check(a.view.State); err != nil {
+			return err
+		}
 		if err := a.append(cause, decide(a.view.State)); !errors.Is(err, ErrMoved) {
 			return err
 		}
@@ -247,7 +261,7 @@ func (a *actor) commit(r *Run, cause sandbox.Cause, decide func(sandbox.State) s
 // persist repeats op while NATS is away. ctx should run on the lease's clock.
 func persist(ctx context.Context, op func() error) error {
 	for {
-		if err := op(); schemas.CodeOf(err) != schemas.CodeUnavailable || !sleep(ctx, 200*time.Millisecond) {
+		if err := op(); schemas.CodeOf(err) != schemas.CodeUnavailable || !wait.For(ctx, 200*time.Millisecond) {
 			return err
 		}
 	}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sandstate/sandstate/internal/failpoint"
+	"github.com/sandstate/sandstate/internal/manifest"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/schemas"
@@ -28,7 +30,9 @@ type step struct {
 	decide func(sandbox.State) sandbox.Change
 	// always asks for a snapshot whatever the sandbox's durability.
 	always bool
-	done   chan error
+	// ends is the process whose exit it is, if any.
+	ends string
+	done chan error
 }
 
 func fail(steps []*step, err error) {
@@ -43,6 +47,10 @@ func fail(steps []*step, err error) {
 type upload struct {
 	steps    []*step
 	snapshot schemas.Snapshot
+	// owner tags its objects, and settled is for the event that commits it.
+	owner     string
+	settled   uint64
+	processes []schemas.Inherited
 	// unsynced says why the guest did not sync.
 	unsynced error
 	// done is closed once snapshot.Manifest or err is set.
@@ -86,6 +94,9 @@ func (a *actor) checkpointIfDue(r *Run) {
 		return
 	}
 	r.checkpointAt = time.Now().Add(a.host.Interval)
+	if r.vm.TrimDue() && (len(r.steps) == 0 || time.Since(r.trimmedAt) > a.host.Interval) {
+		r.trim(true)
+	}
 	u := a.sync(r)
 	// Saving a hung guest would only replace its last good memory.
 	if u.unsynced != nil && (len(u.steps) > 0 || errors.Is(u.unsynced, vm.ErrHung)) {
@@ -104,11 +115,18 @@ func (a *actor) checkpointIfDue(r *Run) {
 // sync opens a snapshot. It takes only the steps that ended before the sync
 // began, so its disks alone hold all that it acknowledges.
 func (a *actor) sync(r *Run) *upload {
-	u := &upload{steps: r.steps, done: make(chan struct{})}
+	if len(r.steps) > 0 {
+		return a.syncWithin(r, stepSync)
+	}
+	return a.syncWithin(r, briefSync)
+}
+
+func (a *actor) syncWithin(r *Run, limit time.Duration) *upload {
+	u := &upload{steps: r.steps, processes: a.view.State.Bequest(), done: make(chan struct{})}
 	r.steps = nil
-	limit := briefSync
-	if len(u.steps) > 0 {
-		limit = stepSync
+	u.owner, u.settled = r.uploads.snapshot(a.view.Sequence())
+	for _, st := range u.steps {
+		u.processes = slices.DeleteFunc(u.processes, func(p schemas.Inherited) bool { return p.ID == st.ends })
 	}
 	u.unsynced = r.vm.Sync(r.ctx, limit)
 	u.snapshot = schemas.Snapshot{
@@ -121,8 +139,36 @@ func (a *actor) sync(r *Run) *upload {
 func (u *upload) store(r *Run, capture *vm.Capture) {
 	defer close(u.done)
 	failpoint.Reach("captured")
-	u.snapshot.Manifest, u.err = capture.Upload(r.ctx, r.tag)
+	u.snapshot.Manifest, u.err = capture.Upload(r.ctx, u.owner, manifest.Bequeath(u.processes)...)
 	failpoint.Reach("uploaded")
+}
+
+// storeNow uploads a capture, unless that has failed with err, and commits the
+// steps that it holds.
+func (a *actor) storeNow(r *Run, u *upload, capture *vm.Capture, err error) error {
+	if err == nil {
+		u.store(r, capture)
+		err = u.err
+	}
+	if err != nil {
+		a.abandon(r, u, err)
+		return err
+	}
+	if r.stored = u; len(u.steps) == 0 {
+		return nil
+	}
+	return a.commitSteps(r, u, func(s sandbox.State) sandbox.Change { return s.Checkpoint(schemas.ReasonStep, u.snapshot) })
+}
+
+// trim has what the guest has freed left out of the next snapshot.
+func (r *Run) trim(memory bool) {
+	trim := r.vm.TrimDisks
+	if r.trimmedAt = time.Now(); memory {
+		trim = r.vm.Trim
+	}
+	if err := trim(r.ctx); err != nil && !r.over() {
+		r.actor.logger.Warn("could not trim the guest's free space", "error", err)
+	}
 }
 
 // abandon gives up a snapshot. Its pages carry over into the next.
@@ -147,6 +193,7 @@ func (a *actor) finishCheckpoint(r *Run) {
 		a.abandon(r, u, u.err)
 		return
 	}
+	r.stored = u
 	reason := schemas.ReasonPeriodic
 	if len(u.steps) > 0 {
 		reason = schemas.ReasonStep
@@ -155,6 +202,7 @@ func (a *actor) finishCheckpoint(r *Run) {
 	if err != nil && !errors.Is(err, ErrMoved) {
 		a.logger.Warn("checkpoint failed", "error", err)
 	}
+	r.merger.Start(r.ctx)
 }
 
 // commitSteps appends the event of each step, with the snapshot in it. If none
@@ -189,9 +237,6 @@ func (a *actor) commitSteps(r *Run, u *upload, otherwise func(sandbox.State) san
 func (a *actor) snapshotNow(r *Run) (schemas.Snapshot, error) {
 	u := a.sync(r)
 	capture, err := r.vm.Capture(r.ctx, true)
-	if err = errors.Join(err, r.vm.Thaw(r.ctx)); err != nil {
-		return schemas.Snapshot{}, err
-	}
-	u.store(r, capture)
-	return u.snapshot, u.err
+	err = a.storeNow(r, u, capture, errors.Join(err, r.vm.Thaw(r.ctx)))
+	return u.snapshot, err
 }

@@ -27,7 +27,9 @@ func (r *Run) Exec(ctx context.Context, cause sandbox.Cause, digest string, spec
 	if retry {
 		request.Exec = &spec
 	}
-	cause, err := r.describe(ctx, cause, request, retry)
+	owner, done := r.uploads.begin()
+	defer done()
+	cause, err := r.describe(ctx, owner, cause, request, retry)
 	if err != nil {
 		return "", err
 	}
@@ -46,10 +48,10 @@ func (r *Run) Exec(ctx context.Context, cause sandbox.Cause, digest string, spec
 
 // describe stores a request and binds the key to it. Unless the request is
 // needed later, full storage does not keep the sandbox from running commands.
-func (r *Run) describe(ctx context.Context, cause sandbox.Cause, request record.Request, needed bool) (sandbox.Cause, error) {
+func (r *Run) describe(ctx context.Context, owner string, cause sandbox.Cause, request record.Request, needed bool) (sandbox.Cause, error) {
 	key := *cause.Key
 	var err error
-	key.Record, err = record.PutRequest(ctx, r.actor.host.Store, r.tag, request)
+	key.Record, err = record.PutRequest(ctx, r.actor.host.Store, owner, request)
 	if cause.Key = &key; schemas.CodeOf(err) == schemas.CodeStorageFull && !needed {
 		err = nil
 	}
@@ -134,7 +136,9 @@ func (r *Run) Write(ctx context.Context, cause sandbox.Cause, digest string, req
 	if err != nil || req.More {
 		return reply, err
 	}
-	if cause, err = r.describe(ctx, cause, record.Request{Digest: digest}, false); err != nil {
+	owner, done := r.uploads.begin()
+	defer done()
+	if cause, err = r.describe(ctx, owner, cause, record.Request{Digest: digest}, false); err != nil {
 		return reply, err
 	}
 	return reply, r.acknowledge(ctx, cause, func(s sandbox.State) sandbox.Change { return s.WriteFile(reply) })

@@ -19,9 +19,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/lease"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/vm"
+	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/objectstore"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -34,6 +36,7 @@ var ErrMoved = errors.New("the sandbox has moved on")
 type Config struct {
 	Log      *events.Log[sandbox.State]
 	Store    *objectstore.Store
+	Volumes  *attach.Logs
 	Launcher *vm.Launcher
 	Lease    *lease.Lease
 	// Interval is the most time between the checkpoints of a running sandbox.
@@ -176,20 +179,11 @@ func (h *Host) PauseAll(ctx context.Context) error {
 					return nil
 				}
 				h.Logger.Error("pause failed", "sandbox", address.Key(), "error", err)
-				if schemas.CodeOf(err) != schemas.CodeUnavailable || !sleep(ctx, time.Second) {
+				if schemas.CodeOf(err) != schemas.CodeUnavailable || !wait.For(ctx, time.Second) {
 					return err
 				}
 			}
 		})
 	}
 	return g.Wait()
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

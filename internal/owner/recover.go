@@ -59,7 +59,7 @@ func (a *actor) reconcile(r *Run) {
 	}
 	// The log may have ended a process since the snapshot. If it still runs
 	// there, its end has been reported as lost, and nothing could reach it.
-	if !s.Snapshot.Memory || len(s.Ended) == 0 {
+	if !s.Snapshot.Memory || (len(s.Ended) == 0 && s.Base == 0) {
 		return
 	}
 	known, err := call(r.ctx, r, 0, r.vm.Guest.Processes)

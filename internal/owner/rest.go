@@ -11,13 +11,17 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
+// Decide makes the event that commits a snapshot.
+type Decide func(sandbox.State, schemas.Snapshot) sandbox.Change
+
 // Pause saves a sandbox that runs here, gives up its claim, and keeps its
 // frozen VM for a while. After any error but [ErrMoved] it still runs.
 func (h *Host) Pause(ctx context.Context, address schemas.Address, cause sandbox.Cause, reason string) (sandbox.State, error) {
 	return do(ctx, h, address, func(a *actor) (sandbox.State, error) {
 		err := a.rest(cause, true, func(s sandbox.State, last schemas.Snapshot) sandbox.Change { return s.Pause(reason, last) })
-		if err == nil {
-			a.frozen = &frozenVM{vm: a.detachRun(), manifest: a.view.State.Snapshot.Manifest, until: time.Now().Add(keepFrozen)}
+		if s := a.view.State; err == nil {
+			a.frozen = &frozenVM{vm: a.detachRun(), manifest: s.Snapshot.Manifest, mapped: s.Mapped, until: time.Now().Add(keepFrozen)}
+			a.logger.Info("paused", "reason", reason)
 		}
 		return a.view.State, err
 	})
@@ -29,6 +33,7 @@ func (h *Host) Stop(ctx context.Context, address schemas.Address, cause sandbox.
 		err := a.rest(cause, false, func(s sandbox.State, last schemas.Snapshot) sandbox.Change { return s.Stop(&last) })
 		if err == nil {
 			a.endRun()
+			a.logger.Info("stopped")
 		}
 		return a.view.State, err
 	})
@@ -36,35 +41,34 @@ func (h *Host) Stop(ctx context.Context, address schemas.Address, cause sandbox.
 
 // rest commits a last snapshot, after which the VM has not run. A guest that
 // will not sync is saved as it is.
-func (a *actor) rest(cause sandbox.Cause, memory bool, decide func(sandbox.State, schemas.Snapshot) sandbox.Change) error {
+func (a *actor) rest(cause sandbox.Cause, memory bool, decide Decide) error {
 	r := a.current.Load()
 	if r == nil || a.used(cause) {
 		return ErrMoved
 	}
 	a.finishCheckpoint(r)
+	r.trim(memory)
+	r.merger.Finish(r.ctx)
 	u := a.sync(r)
-	u.snapshot.Memory = memory
+	if u.snapshot.Memory = memory; !memory {
+		u.settled = 0 // the VM may yet run on, with layers of memory that no manifest has
+	}
 	if u.unsynced != nil {
 		r.steps, u.steps = u.steps, nil // they stay unacknowledged
 	}
 	capture, err := r.vm.Capture(r.ctx, memory)
-	if err == nil {
-		u.store(r, capture)
-		err = u.err
-	}
-	if err != nil {
-		a.abandon(r, u, err)
-	} else if len(u.steps) > 0 {
-		err = a.commitSteps(r, u, func(s sandbox.State) sandbox.Change { return s.Checkpoint(schemas.ReasonStep, u.snapshot) })
-	}
-	if err == nil {
+	if err = a.storeNow(r, u, capture, err); err == nil {
 		err = a.commit(r, cause, func(s sandbox.State) sandbox.Change { return decide(s, u.snapshot) })
 		failpoint.Reach("appended")
 	}
-	if err == nil {
-		a.logger.Info(string(a.view.State.Status), "reason", a.view.State.Reason)
-		return nil
+	if err != nil {
+		return a.runOn(r, err)
 	}
+	return nil
+}
+
+// runOn thaws a VM whose rest has failed with err.
+func (a *actor) runOn(r *Run, err error) error {
 	if errors.Is(err, ErrMoved) && a.view.State.Owner.Epoch != r.epoch || r.vm.Thaw(r.ctx) != nil {
 		return ErrMoved
 	}

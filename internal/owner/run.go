@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/sandstate/sandstate/internal/record"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/schemas"
@@ -20,11 +19,11 @@ const guestPatience = 30 * time.Second
 // Run is a sandbox running under one claim. Its methods are safe for
 // concurrent use, and give [ErrMoved] once it is over.
 type Run struct {
-	actor *actor
-	epoch uint64
-	tag   string // on the objects that it uploads
-	ctx   context.Context
-	end   context.CancelCauseFunc
+	actor   *actor
+	epoch   uint64
+	uploads *uploads
+	ctx     context.Context
+	end     context.CancelCauseFunc
 	// vm is set before state is first published.
 	vm    *vm.VM
 	state atomic.Pointer[sandbox.State]
@@ -38,13 +37,17 @@ type Run struct {
 	steps        []*step
 	upload       *upload
 	checkpointAt time.Time
+	merger       *vm.Merger
+	trimmedAt    time.Time
+	// stored is the last snapshot uploaded, for the event that commits it.
+	stored *upload
 }
 
 // newRun follows this host's claim.
 func (a *actor) newRun() *Run {
 	s := a.view.State
 	r := &Run{
-		actor: a, epoch: s.Owner.Epoch, tag: record.Owner(s.UID, s.Owner.Epoch),
+		actor: a, epoch: s.Owner.Epoch, uploads: newUploads(a.address, s.Owner.Epoch),
 		fetching: semaphore.NewWeighted(2), watches: map[string]*watch{},
 	}
 	r.ctx, r.end = context.WithCancelCause(a.host.ctx)

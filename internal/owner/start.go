@@ -6,30 +6,29 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/failpoint"
-	"github.com/sandstate/sandstate/internal/guestproto"
-	"github.com/sandstate/sandstate/internal/manifest"
-	"github.com/sandstate/sandstate/internal/record"
 	"github.com/sandstate/sandstate/internal/sandbox"
-	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/schemas"
-)
-
-const (
-	// loadPatience bounds reading a manifest and the indexes that it lists.
-	loadPatience = 2 * time.Minute
-	// bootPatience and restorePatience bound a guest's first answer.
-	bootPatience    = 2 * time.Minute
-	restorePatience = 45 * time.Second
-	warmPatience    = 10 * time.Second
 )
 
 // Creation describes a new sandbox.
 type Creation struct {
+	// After is the sequence of the name's log on which the caller decided.
+	After uint64
 	UID   string
 	Spec  schemas.Spec
-	Image schemas.Snapshot
+	From  sandbox.Start
+	// Confirm is called once the sandbox is in the log. It fails unless the image
+	// or the pin that From came from is still there, so that at no time could
+	// its objects have been collected.
+	Confirm func(context.Context) error
 }
+
+// refused marks an error whose words are fit for the log.
+type refused struct{ error }
+
+func (r refused) Unwrap() error { return r.error }
 
 // Create logs a sandbox and boots it. One that cannot boot is deleted again.
 func (h *Host) Create(ctx context.Context, address schemas.Address, cause sandbox.Cause, c Creation) (sandbox.State, error) {
@@ -39,15 +38,20 @@ func (h *Host) Create(ctx context.Context, address schemas.Address, cause sandbo
 		}
 		a.settle()
 		s := a.view.State
-		if s.Exists() {
+		if s.Exists() || s.Sequence != c.After {
 			return s, ErrMoved
 		}
-		change := s.Create(c.UID, c.Spec, c.Image, h.self.Name, h.self.Incarnation)
-		r, err := a.claim(sandbox.State{Spec: c.Spec, Snapshot: c.Image}.Needs(true), cause, change)
+		change := s.Create(c.UID, c.Spec, c.From, h.self.Name, h.self.Incarnation)
+		r, err := a.claim(sandbox.State{Spec: c.Spec, Snapshot: c.From.Snapshot}.Needs(false), cause, change)
 		if err != nil {
 			return s, err
 		}
-		if err = a.start(r, cause, schemas.ReasonRequested, true); err != nil && !errors.Is(err, ErrMoved) {
+		if err = persist(r.ctx, func() error { return c.Confirm(r.ctx) }); err != nil {
+			err = refused{r.translate(err)}
+		} else {
+			err = a.start(r, cause, schemas.ReasonRequested, !c.From.Snapshot.Memory)
+		}
+		if err != nil && !errors.Is(err, ErrMoved) {
 			a.undo(r, cause, func(s sandbox.State) sandbox.Change { return s.Delete(failureOf(err)) })
 		}
 		return a.view.State, err
@@ -90,7 +94,12 @@ func (h *Host) Wake(ctx context.Context, address schemas.Address, w Wake) (*Run,
 			return nil, err
 		}
 		if err = a.start(r, w.Cause, w.Reason, w.Cold || !s.Snapshot.Memory); err != nil {
-			a.undo(r, w.Cause, func(s sandbox.State) sandbox.Change { return s.Release(failureOf(err)) })
+			a.undo(r, w.Cause, func(s sandbox.State) sandbox.Change {
+				if _, taken := errors.AsType[*attach.Refusal](err); taken {
+					return s.Delete(failureOf(err)) // as the create would have, had its host lived
+				}
+				return s.Release(failureOf(err))
+			})
 			return nil, err
 		}
 		return r, nil
@@ -99,6 +108,13 @@ func (h *Host) Wake(ctx context.Context, address schemas.Address, w Wake) (*Run,
 
 // claim names the sandbox in the lease and then appends the claiming change.
 func (a *actor) claim(needs sandbox.Needs, cause sandbox.Cause, change sandbox.Change) (*Run, error) {
+	s := a.view.State
+	if f := a.frozen; f != nil && (needs.Saved == nil || f.manifest != s.Snapshot.Manifest || f.mapped != s.Mapped || f.vm.Context().Err() != nil) {
+		a.dropFrozen()
+	}
+	if change.Data.Mapped = a.mapping(*change.Data.Snapshot, needs.Saved == nil); a.frozen != nil {
+		change.Data.Mapped = a.frozen.mapped
+	}
 	a.held = true
 	err := a.host.Lease.Hold(a.host.ctx, a.address, needs.Memory, func(self schemas.Host) error {
 		if self.State != schemas.HostAlive {
@@ -116,6 +132,15 @@ func (a *actor) claim(needs sandbox.Needs, cause sandbox.Cause, change sandbox.C
 	return a.newRun(), nil
 }
 
+// mapping returns the manifest whose memory a new VM would go on reading,
+// whatever becomes of its own layers.
+func (a *actor) mapping(snapshot schemas.Snapshot, cold bool) string {
+	if cold || !snapshot.Memory || !a.host.Launcher.Driver.SharesMemory() {
+		return ""
+	}
+	return snapshot.Manifest
+}
+
 // undo ends a run that did not start. If even that cannot be logged, settle
 // goes on trying.
 func (a *actor) undo(r *Run, cause sandbox.Cause, decide func(sandbox.State) sandbox.Change) {
@@ -128,10 +153,12 @@ func (a *actor) undo(r *Run, cause sandbox.Cause, decide func(sandbox.State) san
 // failureOf gives the reason and detail for an event. Other errors than these
 // may quote the guest's console, which must stay out of the log.
 func failureOf(err error) (reason, detail string) {
-	switch code := schemas.CodeOf(err); code {
-	case schemas.CodeCorrupt:
+	_, taken := errors.AsType[*attach.Refusal](err)
+	_, gone := errors.AsType[refused](err)
+	switch code := schemas.CodeOf(err); {
+	case code == schemas.CodeCorrupt:
 		return schemas.ReasonDamage, err.Error()
-	case schemas.CodeIncompatible, schemas.CodeNoCapacity:
+	case taken, gone, code == schemas.CodeIncompatible, code == schemas.CodeNoCapacity:
 		return schemas.ReasonStartFailed, err.Error()
 	default:
 		return schemas.ReasonStartFailed, fmt.Sprintf("the guest did not come up (%s): the host's own log has the cause", code)
@@ -140,6 +167,9 @@ func failureOf(err error) (reason, detail string) {
 
 // start brings up a claimed sandbox that was at rest, and logs that it runs.
 func (a *actor) start(r *Run, cause sandbox.Cause, reason string, cold bool) error {
+	if err := a.takeVolumes(r, cause); err != nil {
+		return r.translate(err)
+	}
 	if err := a.bringUp(r, cold); err != nil {
 		return err
 	}
@@ -161,87 +191,6 @@ func (a *actor) start(r *Run, cause sandbox.Cause, reason string, cold bool) err
 	}
 	a.serve(r)
 	return nil
-}
-
-// warm runs an empty shell command, so that the shell and the C library are in
-// the boot's snapshot and not in that of the first step. An image may lack both.
-func (r *Run) warm() {
-	ctx, cancel := context.WithTimeout(r.ctx, warmPatience)
-	defer cancel()
-	spec := guestproto.Spec{ID: "warm", Argv: []string{"/bin/sh", "-c", ":"}}
-	if r.vm.Guest.Start(ctx, spec) == nil {
-		_, _ = r.vm.Guest.Wait(ctx, spec.ID)
-	}
-	_ = r.forget(spec.ID)
-}
-
-// bringUp leaves r with a running guest that knows the time and who it is.
-func (a *actor) bringUp(r *Run, cold bool) (err error) {
-	defer func() {
-		if cause := r.cause(); err != nil && cause != nil {
-			err = cause
-		}
-		if err != nil && !errors.Is(err, ErrMoved) {
-			a.logger.Error("could not start the guest", "error", err)
-		}
-	}()
-	s := a.view.State
-	env, err := a.load(r, cold)
-	if err != nil {
-		return err
-	}
-	stop := context.AfterFunc(r.vm.Context(), func() { r.end(context.Cause(r.vm.Context())) })
-	context.AfterFunc(r.ctx, func() {
-		stop()
-		a.nudge()
-	})
-	if err := r.vm.Thaw(r.ctx); err != nil {
-		return err
-	}
-	patience, silence := restorePatience, "the restored guest does not answer: `resume --cold` boots its disks instead"
-	if cold {
-		patience, silence = bootPatience, "the guest did not finish booting"
-	}
-	ctx, cancel := a.host.Lease.WithTimeout(r.ctx, patience, schemas.Errorf(schemas.CodeUnavailable, "%s", silence))
-	defer cancel()
-	err = r.vm.Guest.Init(ctx, guestproto.Init{Hostname: a.address.Name, UID: s.UID, Epoch: r.epoch, Env: env})
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}
-
-// load gives r a frozen VM, and returns the sandbox's environment.
-func (a *actor) load(r *Run, cold bool) (map[string]string, error) {
-	s, store := a.view.State, a.host.Store
-	ctx, cancel := a.host.Lease.WithTimeout(r.ctx, loadPatience, nil)
-	defer cancel()
-	var created record.Request
-	if s.Spec.Env != "" {
-		err := persist(ctx, func() (err error) {
-			created, err = record.GetRequest(ctx, store, s.Spec.Env)
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	if f := a.frozen; f != nil && !cold && f.manifest == s.Snapshot.Manifest && f.vm.Context().Err() == nil {
-		r.vm, a.frozen = f.vm, nil
-		return created.Env, nil
-	}
-	a.dropFrozen()
-	return created.Env, persist(ctx, func() error {
-		m, err := manifest.Get(ctx, store, s.Snapshot.Manifest)
-		if err != nil {
-			return err
-		}
-		var v *vm.VM
-		if v, err = a.host.Launcher.Launch(ctx, s.Spec, m, cold); err == nil {
-			r.vm = v
-		}
-		return err
-	})
 }
 
 // serve opens r to commands, once the log says that it runs.

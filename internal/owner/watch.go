@@ -9,6 +9,7 @@ import (
 	"github.com/sandstate/sandstate/internal/guestproto"
 	"github.com/sandstate/sandstate/internal/record"
 	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -42,7 +43,8 @@ func (r *Run) follow(id string, w *watch, start func(context.Context) error) {
 	if start != nil {
 		_ = start(r.ctx) // a refusal shows below, as a process that is missing
 	}
-	var output string // stored once, however many attempts the commit takes
+	var output storedOutput
+	defer output.release()
 	for pause := time.Second; ; pause = min(2*pause, r.actor.host.Interval) {
 		err := r.translate(r.finish(id, &output))
 		r.mu.Lock()
@@ -64,8 +66,20 @@ func (r *Run) follow(id string, w *watch, start func(context.Context) error) {
 	}
 }
 
+// storedOutput is stored once, however many attempts its commit takes.
+type storedOutput struct {
+	id   string
+	done func()
+}
+
+func (o *storedOutput) release() {
+	if o.done != nil {
+		o.done()
+	}
+}
+
 // finish waits for a process to exit and commits that.
-func (r *Run) finish(id string, output *string) error {
+func (r *Run) finish(id string, output *storedOutput) error {
 	exit, err := r.vm.Guest.Wait(r.ctx, id)
 	if r.over() {
 		return ErrMoved
@@ -73,8 +87,11 @@ func (r *Run) finish(id string, output *string) error {
 	if err != nil {
 		return r.lose(id, err)
 	}
-	if *output == "" {
-		*output, err = r.storeOutput(id)
+	if output.id == "" {
+		output.release()
+		var owner string
+		owner, output.done = r.uploads.begin()
+		output.id, err = r.storeOutput(owner, id)
 	}
 	// With no room for output, an interval sandbox still runs commands, and the
 	// guest goes on holding what they printed.
@@ -82,11 +99,12 @@ func (r *Run) finish(id string, output *string) error {
 	if err != nil && (schemas.CodeOf(err) != schemas.CodeStorageFull || s.Spec.Durability == schemas.DurabilityStep) {
 		return fmt.Errorf("it was done but is not saved yet: %w", err)
 	}
-	result := schemas.ProcessEvent{ID: id, ExitCode: &exit.ExitCode, Signal: exit.Signal, TimedOut: exit.TimedOut, Output: *output}
-	if err := r.acknowledge(r.ctx, r.causeOf(id), func(s sandbox.State) sandbox.Change { return s.FinishProcess(result) }); err != nil {
+	result := schemas.ProcessEvent{ID: id, ExitCode: &exit.ExitCode, Signal: exit.Signal, TimedOut: exit.TimedOut, Output: output.id}
+	decide := func(s sandbox.State) sandbox.Change { return s.FinishProcess(result) }
+	if err := r.submit(r.ctx, &step{cause: r.causeOf(id), decide: decide, ends: id}); err != nil {
 		return err
 	}
-	if *output != "" {
+	if output.id != "" {
 		go func() { _ = r.forget(id) }() // the guest bounds what it keeps anyway
 	}
 	return nil
@@ -100,7 +118,7 @@ func (r *Run) causeOf(id string) sandbox.Cause {
 	return sandbox.Cause{}
 }
 
-func (r *Run) storeOutput(id string) (string, error) {
+func (r *Run) storeOutput(owner, id string) (string, error) {
 	if err := r.fetching.Acquire(r.ctx, 1); err != nil {
 		return "", err
 	}
@@ -109,7 +127,7 @@ func (r *Run) storeOutput(id string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return record.PutOutput(r.ctx, r.actor.host.Store, r.tag, output)
+	return record.PutOutput(r.ctx, r.actor.host.Store, owner, output)
 }
 
 // lose ends a process that the guest does not have, or talks nonsense about.
@@ -153,7 +171,7 @@ func (r *Run) Await(ctx context.Context, id string) error {
 		if schemas.CodeOf(next.err) != schemas.CodeUnavailable {
 			return next.err
 		}
-		if !sleep(ctx, 200*time.Millisecond) {
+		if !wait.For(ctx, 200*time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}

@@ -55,6 +55,7 @@ var Verbs = []Verb{
 	verb[schemas.PageRequest, schemas.VolumeList](schemas.KindVolume, schemas.VerbList, false, "List a namespace's volumes, in pages."),
 	verb[schemas.VolumeRequest, schemas.Volume](schemas.KindVolume, schemas.VerbGrow, true, "Enlarge one that is available, or whose sandbox is stopped."),
 	verb[schemas.Empty, schemas.Volume](schemas.KindVolume, schemas.VerbRemove, true, "Delete one that is not attached."),
+	verb[schemas.Empty, schemas.Volume](schemas.KindVolume, schemas.VerbRepair, true, "Check its log, and get past any damage."),
 	verb[schemas.CommitRequest, schemas.Image](schemas.KindImage, schemas.VerbCommit, true, "Make an image of a sandbox."),
 	verb[schemas.Empty, schemas.Image](schemas.KindImage, schemas.VerbGet, false, "Read its state from the log."),
 	verb[schemas.PageRequest, schemas.ImageList](schemas.KindImage, schemas.VerbList, false, "List the images that a namespace sees, in pages."),

@@ -4,7 +4,6 @@ package record
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/sandstate/sandstate/internal/document"
 	"github.com/sandstate/sandstate/internal/guestproto"
@@ -55,6 +54,3 @@ func GetOutput(ctx context.Context, store *objectstore.Store, id string) (guestp
 	}
 	return r, nil
 }
-
-// Owner is the tag on the objects that one claim on a sandbox uploads.
-func Owner(uid string, epoch uint64) string { return fmt.Sprintf("%s/%d", uid, epoch) }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -18,7 +19,7 @@ func Apply(s State, e events.Event) (State, error) {
 	if d.UID != s.UID {
 		s = s.reborn(e, d.UID)
 	}
-	s.Sequence, s.UpdatedAt = e.Sequence, e.Time
+	s.Sequence, s.UpdatedAt, s.Base = e.Sequence, e.Time, max(s.Base, d.Base)
 	if d.Spec != nil {
 		s.Spec = *d.Spec
 	}
@@ -36,14 +37,21 @@ func Apply(s State, e events.Event) (State, error) {
 	case schemas.EventExecStarted, schemas.EventExecSignalled, schemas.EventExecFinished, schemas.EventFileWritten:
 		s = s.applyOperation(e, d)
 	case schemas.EventCreated, schemas.EventStarted, schemas.EventResumed, schemas.EventRecovered, schemas.EventCheckpointed,
-		schemas.EventPaused, schemas.EventStopped, schemas.EventDeleted, schemas.EventReset:
+		schemas.EventPaused, schemas.EventStopped, schemas.EventDeleted, schemas.EventReset,
+		schemas.EventCheckpointRemoved, schemas.EventVerified, schemas.EventForkStarted, schemas.EventForked,
+		schemas.EventPinned, schemas.EventUnpinned,
+		schemas.EventVolumeRequested, schemas.EventVolumeAttached, schemas.EventVolumeDetached, schemas.EventVolumeGrown:
+	case schemas.EventRolledBack:
+		s.Unsaved, s.UnsavedMore = nil, 0
 	default:
 		return s, schemas.Errorf(schemas.CodeIncompatible, "the event type %.40q is newer than this program: upgrade sandstate", e.Type)
 	}
-	s = s.applyLoss(e, d)
+	s = s.applyLoss(e, d).applyInherited(e, d.Inherited)
+	fresh := d.Snapshot != nil && d.Snapshot.Manifest != s.Snapshot.Manifest
 	if d.Snapshot != nil {
 		s = s.applySnapshot(*d.Snapshot)
 	}
+	s = s.applyLineage(e, d, fresh).applyRetention(e, d)
 	if d.Key != nil && e.Type != schemas.EventExecStarted {
 		others := without(s.Commands, func(c *Command) bool { return c.Key.Hash == d.Key.Hash })
 		s.Commands = push(others, &Command{Key: *d.Key, Sequence: e.Sequence, Pending: e.Type == schemas.EventCreated}, Window)
@@ -56,10 +64,16 @@ func Apply(s State, e events.Event) (State, error) {
 
 // reborn keeps only what outlives a sandbox.
 func (s State) reborn(e events.Event, uid string) State {
-	return State{UID: uid, CreatedAt: e.Time, Ended: s.Ended, Commands: s.Commands}
+	return State{
+		UID: uid, CreatedAt: e.Time, Ended: s.Ended, Commands: s.Commands,
+		Retention: Retention{Born: e.Sequence, Pins: s.Pins, LastReset: s.LastReset},
+	}
 }
 
 func (s State) applyTransition(e events.Event, d schemas.SandboxEvent) State {
+	// The time from a failure to its recovery is nobody's.
+	s.Meter = s.Metered(cmp.Or(d.LastAlive, e.Time))
+	s.Meter.Since = e.Time
 	s.Status, s.Reason, s.Detail = d.To, d.Reason, d.Detail
 	if e.Type != schemas.EventReset || d.To != schemas.StateRunning {
 		s.Failure = Failure{}
@@ -72,6 +86,7 @@ func (s State) applyTransition(e events.Event, d schemas.SandboxEvent) State {
 	}
 	if d.To == schemas.StateDeleted {
 		s.Snapshot, s.Spec.Env, s.Unsaved, s.UnsavedMore = schemas.Snapshot{}, "", nil, 0
+		s.Spec.Volumes, s.Checkpoints, s.Head, s.Mapped = nil, nil, 0, ""
 		s = s.settleCreate(e, d)
 	}
 	return s

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 
 	"github.com/sandstate/sandstate/events"
@@ -42,7 +41,17 @@ func (c Change) Event(cause Cause) (events.Event, error) {
 	if d.Process != nil {
 		refs = append(refs, d.Process.Output)
 	}
-	refs = slices.Compact(without(refs, func(id string) bool { return id == "" }))
+	if d.Pin != nil {
+		refs = append(refs, d.Pin.Snapshot.Manifest, d.Pin.Env)
+	}
+	for _, p := range d.Inherited {
+		refs = append(refs, p.Record)
+	}
+	seen := map[string]bool{"": true}
+	refs = without(append(refs, d.Mapped), func(id string) (again bool) {
+		again, seen[id] = seen[id], true
+		return again
+	})
 	// HTML escapes could inflate users' text sixfold, beyond what NATS accepts.
 	var buf strings.Builder
 	enc := json.NewEncoder(&buf)

@@ -22,6 +22,13 @@ type fixture struct {
 	State   sandbox.State `json:"state"`
 }
 
+// known leaves out what a state derives from the same events, beyond the fields
+// that the fixture has.
+func known(s sandbox.State) sandbox.State {
+	s.Meter, s.Retention = sandbox.Meter{}, sandbox.Retention{}
+	return s
+}
+
 // Logs like this one exist for good. If the test fails, mend the code: never
 // change the file. A new format gets a file of its own.
 func TestALogOfFormat1StillReadsAndGrows(t *testing.T) {
@@ -43,13 +50,16 @@ func TestALogOfFormat1StillReadsAndGrows(t *testing.T) {
 		require.NoError(t, err)
 		s.View, err = s.log.Load(t.Context(), web)
 		require.NoError(t, err)
-		require.Equal(t, want.State, s.State)
+		require.Equal(t, want.State, known(s.State))
+		if s.State.Exists() {
+			require.Contains(t, s.State.Snapshots(), want.State.Snapshot)
+		}
 
 		e, err := events.Decode([]byte(want.Data))
 		require.NoError(t, err)
 		applied, err = sandbox.Apply(applied, e)
 		require.NoError(t, err)
-		require.Equal(t, want.State, applied)
+		require.Equal(t, want.State, known(applied))
 	}
 	require.EqualValues(t, 24, s.Sequence())
 	s.append(sandbox.Cause{}, s.State.Create("second", spec, image, "host", "i"))

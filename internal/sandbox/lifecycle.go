@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -26,12 +27,21 @@ func (s State) CheckFree(name string) error {
 	return nil
 }
 
-// Create makes a stopped sandbox whose disks are the image's, claimed by the
-// host that is about to boot it.
-func (s State) Create(uid string, spec schemas.Spec, image schemas.Snapshot, host, incarnation string) Change {
+// Create makes a sandbox at rest on the snapshot of an image or a parent, claimed
+// by the host that is about to start it. The volumes in spec become pending.
+func (s State) Create(uid string, spec schemas.Spec, from Start, host, incarnation string) Change {
+	spec.Volumes = slices.Clone(spec.Volumes)
+	for i := range spec.Volumes {
+		spec.Volumes[i].Since, spec.Volumes[i].Pending = s.Sequence+1, true
+	}
 	next := State{UID: uid, Status: schemas.StateNone, Spec: spec, Owner: Owner{host, incarnation, s.Sequence + 1}}
-	c := next.transition(schemas.EventCreated, schemas.StateStopped, schemas.ReasonRequested)
-	c.Data.Spec, c.Data.Snapshot = &spec, &image
+	c := next.transition(schemas.EventCreated, restingState(from.Snapshot), schemas.ReasonRequested)
+	from.Snapshot.Through = s.Sequence
+	if from.Snapshot.Memory {
+		from.Snapshot.Through++
+		c.Data.Inherited, c.Data.Base = from.Processes, from.Base
+	}
+	c.Data.Spec, c.Data.Snapshot = &spec, &from.Snapshot
 	return c
 }
 
@@ -55,7 +65,7 @@ func (s State) Release(reason, detail string) Change {
 // the new VM's first snapshot, or nil if none could be stored.
 func (s State) Start(reason string, cold bool, booted *schemas.Snapshot) Change {
 	eventType := schemas.EventResumed
-	if s.Status == schemas.StateStopped {
+	if s.Status == schemas.StateStopped || s.LastOwner == (Owner{}) {
 		eventType = schemas.EventStarted
 	}
 	c := s.transition(eventType, schemas.StateRunning, reason)
@@ -108,7 +118,7 @@ func (s State) Stop(snapshot *schemas.Snapshot) Change {
 func (s State) Delete(reason, detail string) Change {
 	s.Owner = Owner{}
 	c := s.transition(schemas.EventDeleted, schemas.StateDeleted, reason)
-	c.Data.Detail = detail
+	c.Data.Detail, c.Data.Pin = detail, s.releaseAll()
 	s.interruptAll(&c)
 	return c
 }
@@ -151,6 +161,14 @@ func (s State) ResetTo(snapshot schemas.Snapshot, damage string) Change {
 		if !s.Holds(p) && (!p.Retry || !snapshot.Memory) {
 			c.Data.Interrupted = append(c.Data.Interrupted, p.ID)
 		}
+	}
+	return c
+}
+
+// GivingUp has a reset drop damaged checkpoints, and the memory of others.
+func (c Change) GivingUp(removed, disksOnly []string) Change {
+	if c.Data.Removed, c.Data.DisksOnly = removed, disksOnly; len(removed)+len(disksOnly) > 0 {
+		c.Data.Detail += fmt.Sprintf("; checkpoints given up: %d, left with only their disks: %d", len(removed), len(disksOnly))
 	}
 	return c
 }

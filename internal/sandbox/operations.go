@@ -13,7 +13,7 @@ func (s State) StartProcess(detached, retry bool) (Change, error) {
 		return Change{}, schemas.Errorf(schemas.CodeNoCapacity, "the sandbox already runs %d processes: wait for one, or kill one", MaxRunning)
 	}
 	c := s.change(schemas.EventExecStarted)
-	c.Data.Process = &schemas.ProcessEvent{ID: "p" + strconv.FormatUint(s.Sequence+1, 10), Detached: detached, Retry: retry}
+	c.Data.Process = &schemas.ProcessEvent{ID: "p" + strconv.FormatUint(s.Base+s.Sequence+1, 10), Detached: detached, Retry: retry}
 	return c, nil
 }
 

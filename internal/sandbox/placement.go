@@ -17,6 +17,9 @@ type Needs struct {
 	Archs []string
 	// Saved is where its memory was saved, or nil for a cold boot.
 	Saved *schemas.Platform
+	// Welcome is where an image's memory was saved. A host that can load it is
+	// preferred, and any other boots cold.
+	Welcome *schemas.Platform
 	// Host, if set, is the only one that will do.
 	Host string
 	// Last is preferred: that incarnation may still hold the frozen VM, and a
@@ -36,13 +39,10 @@ func (s State) Needs(cold bool) Needs {
 // Fits returns why host cannot take the sandbox, or nil.
 func (n Needs) Fits(host schemas.Host) error {
 	p := host.Platform
-	if n.Saved != nil {
-		p.Version = n.Saved.Version
-	}
 	switch {
 	case !slices.Contains(n.Archs, p.Arch):
 		return schemas.Errorf(schemas.CodeIncompatible, "host %s is %s and the disks are for %s", host.Name, p.Arch, strings.Join(n.Archs, " or "))
-	case n.Saved != nil && p != *n.Saved:
+	case n.Saved != nil && !Loads(p, *n.Saved):
 		return schemas.Errorf(schemas.CodeIncompatible,
 			"host %s runs %s and the memory was saved on %s (`resume --cold` boots the disks instead)", host.Name, describe(host.Platform), describe(*n.Saved))
 	case n.CPUs > host.CPUs:
@@ -52,6 +52,12 @@ func (n Needs) Fits(host schemas.Host) error {
 			host.Name, host.Memory-host.MemoryUsed, host.Memory, n.Memory)
 	}
 	return nil
+}
+
+// Loads reports whether a host can restore memory that was saved on a platform.
+func Loads(host, saved schemas.Platform) bool {
+	host.Version = saved.Version
+	return host == saved
 }
 
 func describe(p schemas.Platform) string {
@@ -96,6 +102,8 @@ func (n Needs) Place(hosts []schemas.Host) ([]schemas.Host, error) {
 
 func (n Needs) distance(h schemas.Host) int {
 	switch {
+	case n.Welcome != nil && !Loads(h.Platform, *n.Welcome):
+		return 3
 	case h.Incarnation == n.Last.Incarnation:
 		return 0
 	case h.Name == n.Last.Host:

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 var (
 	dawn     = time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC)
 	platform = schemas.Platform{Arch: "amd64", VMM: "qemu", Version: "7.2", Format: "1", Accel: "tcg", CPU: "max"}
-	image    = schemas.Snapshot{Manifest: "image", Platform: platform, TakenAt: dawn}
+	image    = sandbox.Start{Snapshot: schemas.Snapshot{Manifest: "image", Platform: platform, TakenAt: dawn}}
 	spec     = schemas.Spec{Image: "tiny", CPUs: 2, Memory: 1 << 28, Disk: 1 << 30, Labels: map[string]string{"team": "<a&b>"}, Env: "env"}
 	crash    = sandbox.Failure{Reason: schemas.ReasonHostLost, Host: "lost", LastAlive: dawn}
 	web      = schemas.Address{Namespace: "default", Kind: schemas.KindSandbox, Name: "web"}

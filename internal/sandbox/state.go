@@ -57,6 +57,12 @@ type State struct {
 	Running  []*Process `json:"running,omitempty"`
 	Ended    []*Process `json:"ended,omitempty"`
 	Commands []*Command `json:"commands,omitempty"`
+
+	// Base is added to sequences to number the guest's epochs and processes,
+	// which must go on rising in memory that came from another sandbox.
+	Base  uint64 `json:"base,omitempty"`
+	Meter Meter  `json:"meter,omitzero"`
+	Retention
 }
 
 // Owner is one claim on a sandbox.
@@ -115,9 +121,12 @@ func (s State) ProcessByKey(hash string) *Process {
 }
 
 func (s State) findProcess(match func(*Process) bool) *Process {
+	// A process that a rollback has revived may have ended more than once.
 	for _, list := range [][]*Process{s.Running, s.Ended} {
-		if i := slices.IndexFunc(list, match); i >= 0 {
-			return list[i]
+		for _, p := range slices.Backward(list) {
+			if match(p) {
+				return p
+			}
 		}
 	}
 	return nil
@@ -161,6 +170,10 @@ func (s State) Describe(address schemas.Address) schemas.Sandbox {
 		State: cmp.Or(s.Status, schemas.StateNone), Reason: s.Reason, Detail: s.Detail, Sequence: s.Sequence,
 		Labels: s.labels(), Image: s.Spec.Image, CPUs: s.Spec.CPUs, Memory: s.Spec.Memory, Disk: s.Spec.Disk,
 		Durability: s.Spec.Durability, EnvNames: s.Spec.EnvNames, CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt,
+		Origin: s.Spec.Origin,
+	}
+	for _, a := range s.Spec.Volumes {
+		out.Volumes = append(out.Volumes, a.Mount)
 	}
 	if s.Status == schemas.StateRunning {
 		out.Host = s.Owner.Host

@@ -5,7 +5,9 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,11 +23,21 @@ import (
 
 const commandPrefix = "sandstate.cmd."
 
-// The verbs that hosts send only to each other.
+// The verbs that hosts send only to each other, or to themselves.
 const (
-	verbRecover = "recover"
-	verbEvict   = "evict"
+	verbRecover    = "recover"
+	verbEvict      = "evict"
+	verbPrune      = "prune"
+	verbPin        = "pin"
+	verbSpawn      = "spawn"
+	verbGrowVolume = "grow_volume"
 )
+
+// peerVerbs describes those that travel with a body.
+var peerVerbs = map[string]protocol.Verb{
+	verbPin:   {Request: reflect.TypeFor[pinRequest](), Keyed: true},
+	verbSpawn: {Request: reflect.TypeFor[spawnRequest](), Keyed: true},
+}
 
 // command is one request on its way through this host.
 type command struct {
@@ -33,8 +45,12 @@ type command struct {
 	verb    string
 	body    []byte
 	// request points to the decoded body.
-	request  any
+	request any
+	// asked is a create's request before its defaults were filled in.
+	asked    schemas.CreateRequest
 	received time.Time
+	// prefer is where a fork would like this child to start.
+	prefer sandbox.Owner
 
 	requestID, actor string
 	// key is set if the verb honours one, and digest is then of the request.
@@ -53,6 +69,8 @@ type command struct {
 	upload string
 	// replayed says that the key had been used before the command arrived.
 	replayed bool
+	// flushed says that an rm has tried to stop its sandbox.
+	flushed bool
 }
 
 // restOf tells one stretch of being paused or stopped from the next.
@@ -71,17 +89,22 @@ func parse(m *nats.Msg, prefix string) (*command, error) {
 	if err := cmp.Or(c.readSubject(strings.TrimPrefix(m.Subject, prefix)), headerErr); err != nil {
 		return c, err
 	}
-	if c.forwarded && (c.verb == verbRecover || c.verb == verbEvict) {
+	if c.forwarded && (c.verb == verbRecover || c.verb == verbEvict || c.verb == verbPrune) {
 		c.key = ""
 		return c, nil
 	}
-	verb, known := protocol.Lookup(c.address.Kind, c.verb)
-	if !known {
-		return c, unknownVerb(c.address.Kind, c.verb)
+	verb, known := peerVerbs[c.verb]
+	if !known || !c.forwarded {
+		if verb, known = protocol.Lookup(c.address.Kind, c.verb); !known {
+			return c, unknownVerb(c.address.Kind, c.verb)
+		}
 	}
 	c.request = reflect.New(verb.Request).Interface()
 	if err := protocol.Decode(m.Data, c.request); err != nil {
 		return c, err
+	}
+	if create, ok := c.request.(*schemas.CreateRequest); ok {
+		c.asked = *create
 	}
 	if err := protocol.Normalize(c.request); err != nil {
 		return c, err
@@ -113,20 +136,22 @@ func (c *command) readSubject(rest string) error {
 	if c.verb == schemas.VerbList {
 		return schemas.Errorf(schemas.CodeInvalid, "list takes no name: send it to %s<namespace>.<kind>.list", commandPrefix)
 	}
-	return cmp.Or(schemas.CheckName("namespace", t[0]), schemas.CheckName(schemas.KindSandbox, t[2]))
+	return cmp.Or(schemas.CheckName("namespace", t[0]), schemas.CheckName(fmt.Sprintf("%.20s", t[1]), t[2]))
 }
 
 func unknownVerb(kind, name string) error {
-	var verbs []string
+	var verbs, kinds []string
 	for _, v := range protocol.Verbs {
 		if v.Kind == kind {
 			verbs = append(verbs, v.Name)
+		} else if !slices.Contains(kinds, v.Kind) {
+			kinds = append(kinds, v.Kind)
 		}
 	}
 	if len(verbs) == 0 {
-		return schemas.Errorf(schemas.CodeInvalid, "unknown kind %.80q: commands go to a %s or a %s", kind, schemas.KindSandbox, schemas.KindHost)
+		return schemas.Errorf(schemas.CodeInvalid, "unknown kind %.80q: the kinds are %s", kind, strings.Join(kinds, ", "))
 	}
-	return schemas.Errorf(schemas.CodeInvalid, "unknown verb %.80q: a %s has %s", name, kind, strings.Join(verbs, ", "))
+	return schemas.Errorf(schemas.CodeInvalid, "unknown verb %.80q: the kind %s has %s", name, kind, strings.Join(verbs, ", "))
 }
 
 // readHeaders ignores the case of names, which NATS itself does not.
@@ -183,6 +208,11 @@ func hash(data []byte) string {
 }
 
 func (c *command) keyHash() string { return hash([]byte(c.key)) }
+
+func (c *command) keyReused(first schemas.Key) error {
+	return schemas.Errorf(schemas.CodeConflict,
+		"this idempotency key was used for another %s on %s %q: give each request its own", first.Verb, c.address.Kind, c.address.Name)
+}
 
 // operation names the command to the guest, which does nothing twice under one
 // name. It remembers that in the same memory as the effect, so a recovery keeps

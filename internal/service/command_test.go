@@ -34,7 +34,7 @@ func TestDigestIsOfTheCanonicalRequest(t *testing.T) {
 
 func TestEveryVerbHasAHandler(t *testing.T) {
 	for _, v := range protocol.Verbs {
-		if v.Name != schemas.VerbList && v.Name != schemas.VerbGet && v.Name != schemas.VerbEvents {
+		if v.Kind == schemas.KindSandbox && v.Name != schemas.VerbList && v.Name != schemas.VerbGet && v.Name != schemas.VerbEvents {
 			require.NotNil(t, handlerOf(v.Name).fromLog, v.Name)
 		}
 	}

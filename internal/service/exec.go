@@ -45,7 +45,7 @@ func (a *attempt) startAcknowledged(p *sandbox.Process) bool {
 		s := a.State
 		return s.Spec.Durability == schemas.DurabilityInterval || (s.Holds(p) && !s.Snapshot.Unsynced)
 	case schemas.ProcessInterrupted:
-		return p.Reason == schemas.ReasonRequested || p.Reason == schemas.ReasonWoken
+		return p.Reason == schemas.ReasonRequested || p.Reason == schemas.ReasonWoken || p.Reason == schemas.ReasonRollback
 	default:
 		return true
 	}
@@ -57,6 +57,7 @@ func (a *attempt) interrupted(p *sandbox.Process) error {
 	}
 	why := map[string]string{
 		schemas.ReasonRequested: "its sandbox was stopped or deleted",
+		schemas.ReasonRollback:  "its sandbox was rolled back",
 		schemas.ReasonHostLost:  "its host was lost before a snapshot held it",
 		schemas.ReasonVMLost:    "its VM was lost before a snapshot held it",
 	}[p.Reason]

@@ -55,15 +55,7 @@ func (a *attempt) sendTo(ctx context.Context, host schemas.Host, h handler) (any
 	// Copies share one outcome, so one that waited behind a failure does not
 	// run after the caller has heard of it.
 	own := *a // the flight may outlast this copy
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case outcome := <-a.flights.DoChan(a.address.String()+" "+a.verb+" "+a.operation(), func() (_ any, err error) {
-		defer own.contain(&err)
-		return h.onHost(&own, own.ctx)
-	}):
-		return outcome.Val, outcome.Err
-	}
+	return a.join(ctx, a.address.String()+" "+a.verb+" "+a.operation(), func(ctx context.Context) (any, error) { return h.onHost(&own, ctx) })
 }
 
 // forward sends c to a peer, and waits for as long as that peer is alive.

@@ -10,8 +10,12 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-// evictPatience is how long a reply waits for an old owner to free its VM.
-const evictPatience = 5 * time.Second
+const (
+	// evictPatience is how long a reply waits for an old owner to free its VM.
+	evictPatience = 5 * time.Second
+	// flushPatience is how long an rm waits for the volumes to be saved.
+	flushPatience = 5 * time.Minute
+)
 
 func (a *attempt) planPause(ctx context.Context) (any, error) {
 	err := a.State.CheckExists(a.address.Name)
@@ -76,10 +80,18 @@ func (a *attempt) resume(ctx context.Context) (any, error) {
 	return r.State().Describe(a.address), nil
 }
 
-// remove needs nothing of the owner, the guest or the store, so it always works.
+// remove depends on nothing but the log, so it always works. It does first try to
+// stop a sandbox that has volumes, which would lose their latest writes.
 func (a *attempt) remove(ctx context.Context) (any, error) {
-	before := a.State
-	change := before.Delete(schemas.ReasonRequested, "")
+	before, detail := a.State, ""
+	if before.Status == schemas.StateRunning && len(before.Spec.Volumes) > 0 && a.damage == "" {
+		if !a.flushed {
+			a.flushed = true
+			return nil, cmp.Or(a.flush(ctx), owner.ErrMoved)
+		}
+		detail = "it could not be stopped first, so its volumes are as in its last snapshot"
+	}
+	change := before.Delete(schemas.ReasonRequested, detail)
 	if a.damage != "" {
 		change = before.ResetDeleted(a.damage)
 	} else if err := before.CheckExists(a.address.Name); err != nil {
@@ -89,7 +101,24 @@ func (a *attempt) remove(ctx context.Context) (any, error) {
 		return nil, err
 	}
 	a.evict(ctx, before)
+	if len(before.Spec.Volumes) > 0 {
+		a.release(ctx)
+	}
 	return a.describe(), nil
+}
+
+// flush stops the sandbox if it can. Every copy of an rm joins the same stop.
+func (a *attempt) flush(ctx context.Context) error {
+	stop, err := a.follow(a.address, schemas.VerbStop, "before rm "+a.keyHash(), &schemas.Empty{})
+	if err != nil {
+		return err
+	}
+	patient, cancel := context.WithTimeout(ctx, flushPatience)
+	defer cancel()
+	if _, err := a.route(patient, stop); err != nil {
+		a.Logger.Warn("could not stop a sandbox before removing it", "sandbox", a.address.Key(), "error", err)
+	}
+	return ctx.Err()
 }
 
 // evict tells the hosts that may have a VM of s that the log has moved on. One

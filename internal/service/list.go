@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -19,53 +20,73 @@ const (
 	maxScan = 8192
 	// scanWidth is how many are read at once.
 	scanWidth = 32
+	// scanPatience ends a page before its caller asks another host for it.
+	scanPatience = 2 * time.Second
 )
 
-// list takes its names from the log, so it needs no projector and misses
-// nothing that has been acknowledged.
-func (n *Node) list(ctx context.Context, namespace string, req *schemas.ListRequest) (any, error) {
-	all := schemas.Address{Namespace: namespace, Kind: schemas.KindSandbox, Name: "*"}
-	counts, err := streams.Leader{JS: n.JS, Stream: schemas.LogStream}.Counts(ctx, all.LogSubject())
-	if err != nil {
-		return nil, err
+// names gives the number of events of each aggregate of a kind. Lists take their
+// names from the log, so they need no projector and miss nothing acknowledged.
+func (n *Node) names(ctx context.Context, namespace, kind string) (map[string]uint64, error) {
+	all := schemas.Address{Namespace: namespace, Kind: kind, Name: "*"}.LogSubject()
+	counts, err := streams.Leader{JS: n.JS, Stream: schemas.LogStream}.Counts(ctx, all)
+	names := make(map[string]uint64, len(counts))
+	for subject, count := range counts {
+		names[strings.TrimPrefix(subject, strings.TrimSuffix(all, "*"))] = count
 	}
-	prefix := strings.TrimSuffix(all.LogSubject(), "*")
-	subjects := slices.DeleteFunc(slices.Sorted(maps.Keys(counts)), func(subject string) bool { return subject <= prefix+req.After })
-	page := schemas.SandboxList{Sandboxes: []schemas.Sandbox{}}
-	size, scanned := 0, 0
-	for batch := range slices.Chunk(subjects, scanWidth) {
-		found := make([]schemas.Sandbox, len(batch))
+	return names, err
+}
+
+// page loads one page of names, in order. load returns nil to leave one out.
+func page[T any](counts map[string]uint64, req schemas.PageRequest, load func(name string) (*T, error)) (items []T, next string, err error) {
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(counts)), func(name string) bool { return name <= req.After })
+	items = []T{}
+	size, scanned, began := 0, 0, time.Now()
+	for batch := range slices.Chunk(names, scanWidth) {
+		found := make([]*T, len(batch))
 		var g errgroup.Group
-		for i, subject := range batch {
-			address := all
-			address.Name = strings.TrimPrefix(subject, prefix)
+		for i, name := range batch {
 			g.Go(func() (err error) {
-				found[i], err = n.summary(ctx, address, counts[subject])
+				found[i], err = load(name)
 				return err
 			})
 		}
 		if err := g.Wait(); err != nil {
-			return nil, err
+			return nil, "", err
 		}
-		for _, s := range found {
-			if matches(s, req.Labels) {
-				data, err := protocol.Marshal(s)
+		for i, item := range found {
+			if item != nil {
+				data, err := protocol.Marshal(item)
 				if err != nil {
-					return nil, err
+					return nil, "", err
 				}
-				if size += len(data) + 1; size > protocol.MaxBody || len(page.Sandboxes) == req.Limit {
-					return page, nil
+				if size += len(data) + 1; size > protocol.MaxBody || len(items) == req.Limit {
+					return items, next, nil
 				}
-				page.Sandboxes = append(page.Sandboxes, s)
+				items = append(items, *item)
 			}
-			page.Next = s.Name
+			next = batch[i]
 		}
-		if scanned += len(batch); scanned >= maxScan && scanned < len(subjects) {
-			return page, nil
+		if scanned += len(batch); scanned < len(names) && (scanned >= maxScan || time.Since(began) > scanPatience) {
+			return items, next, nil
 		}
 	}
-	page.Next = ""
-	return page, nil
+	return items, "", nil
+}
+
+func (n *Node) listSandboxes(ctx context.Context, namespace string, req *schemas.ListRequest) (any, error) {
+	counts, err := n.names(ctx, namespace, schemas.KindSandbox)
+	if err != nil {
+		return nil, err
+	}
+	var list schemas.SandboxList
+	list.Sandboxes, list.Next, err = page(counts, schemas.PageRequest{After: req.After, Limit: req.Limit}, func(name string) (*schemas.Sandbox, error) {
+		s, err := n.summary(ctx, schemas.Address{Namespace: namespace, Kind: schemas.KindSandbox, Name: name}, counts[name])
+		if err != nil || !matches(s, req.Labels) {
+			return nil, err
+		}
+		return &s, nil
+	})
+	return list, err
 }
 
 func matches(s schemas.Sandbox, labels map[string]string) bool {
@@ -85,15 +106,24 @@ func (n *Node) summary(ctx context.Context, address schemas.Address, count uint6
 	if m != nil && json.Unmarshal(m.Data, &s) == nil && s.Sequence == count && s.Name == address.Name && s.Damage == "" {
 		return s, nil
 	}
-	v, err := n.Log.Load(ctx, address)
-	var damage string
-	if schemas.CodeOf(err) == schemas.CodeCorrupt {
-		v, damage, err = n.Log.Salvage(ctx, address)
-	}
-	if schemas.CodeOf(err) == schemas.CodeIncompatible {
-		damage, err = err.Error(), nil
-	}
+	v, damage, err := n.salvage(ctx, address)
 	s = v.State.Describe(address)
 	s.Damage = damage
 	return s, err
+}
+
+// salvage reads as much of a sandbox as it can, and says why that is not all.
+func (n *Node) salvage(ctx context.Context, address schemas.Address) (v view, damage string, err error) {
+	if v, err = n.Log.Load(ctx, address); schemas.CodeOf(err) == schemas.CodeCorrupt {
+		v, damage, err = n.Log.Salvage(ctx, address)
+	}
+	if damaged(err) {
+		return v, err.Error(), nil
+	}
+	return v, damage, err
+}
+
+// damaged reports whether err is something for a list to show, and carry on.
+func damaged(err error) bool {
+	return schemas.CodeOf(err) == schemas.CodeCorrupt || schemas.CodeOf(err) == schemas.CodeIncompatible
 }

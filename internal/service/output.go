@@ -72,8 +72,11 @@ func (a *attempt) liveOutput(ctx context.Context, r *owner.Run, id string, from 
 
 // endedOutput reads what is stored of an ended process, without its guest.
 func (a *attempt) endedOutput(ctx context.Context, p *sandbox.Process, from schemas.Cursor) (schemas.Output, error) {
+	if p.UID != a.State.UID || !a.State.Exists() { // its output is erased, or about to be
+		return schemas.Output{Process: p.Process, Cursor: from, Truncated: true}, a.damaged(p)
+	}
 	if p.Output == "" {
-		if p.State == schemas.ProcessExited && p.UID == a.State.UID && a.State.Status == schemas.StateRunning {
+		if p.State == schemas.ProcessExited && a.State.Status == schemas.StateRunning {
 			return schemas.Output{}, errNeedsHost
 		}
 		return schemas.Output{Process: p.Process, Cursor: from, Truncated: true}, a.damaged(p)

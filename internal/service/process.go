@@ -50,12 +50,10 @@ func (a *attempt) ps(ctx context.Context) (any, error) {
 	}
 	listed := slices.Clone(s.Running)
 	if a.request.(*schemas.PSRequest).All {
-		listed = slices.DeleteFunc(append(listed, s.Ended[max(0, len(s.Ended)-listedEnded):]...), func(p *sandbox.Process) bool { return p.UID != s.UID })
+		// One that a rollback has revived is listed as it is now.
+		listed = slices.DeleteFunc(append(listed, s.Ended[max(0, len(s.Ended)-listedEnded):]...), func(p *sandbox.Process) bool { return s.Process(p.ID) != p })
 	}
-	// An id is a letter and the sequence of the start.
-	slices.SortFunc(listed, func(p, q *sandbox.Process) int {
-		return cmp.Or(cmp.Compare(len(p.ID), len(q.ID)), cmp.Compare(p.ID, q.ID))
-	})
+	slices.SortFunc(listed, sandbox.ByStart)
 	list := schemas.ProcessList{Processes: make([]schemas.Process, len(listed))}
 	var g errgroup.Group
 	g.SetLimit(8)

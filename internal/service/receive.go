@@ -59,7 +59,7 @@ func (n *Node) serve(ctx context.Context, c *command) (reply any, err error) {
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)
 	case schemas.CodeOf(err) == schemas.CodeInternal && !errors.Is(err, owner.ErrMoved):
-		n.Logger.Error("command failed", "sandbox", c.address.Key(), "verb", c.verb, "error", err)
+		n.Logger.Error("command failed", c.address.Kind, c.address.Key(), "verb", c.verb, "error", err)
 	}
 	return reply, err
 }
@@ -77,9 +77,20 @@ func (n *Node) leftEvent(c *command) bool {
 	if c.key == "" || c.replayed {
 		return false
 	}
-	v, err := n.views.fresh(n.ctx, c.address)
-	_, used := v.State.Key(c.keyHash())
-	return err == nil && used
+	// A log that cannot be read gives a state with no keys.
+	var used bool
+	switch c.address.Kind {
+	case schemas.KindVolume:
+		v, _ := n.Volumes.Volumes.Load(n.ctx, c.address)
+		_, used = v.State.Keys.Find(c.keyHash())
+	case schemas.KindImage:
+		v, _ := n.Images.Load(n.ctx, c.address)
+		_, used = v.State.Keys.Find(c.keyHash())
+	default:
+		v, _ := n.views.fresh(n.ctx, c.address)
+		_, used = v.State.Key(c.keyHash())
+	}
+	return used
 }
 
 func (n *Node) respond(subject string, c *command, reply any, err error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/sandstate/sandstate/internal/lease"
 	"github.com/sandstate/sandstate/internal/owner"
 	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -74,17 +75,56 @@ func handlerOf(verb string) handler {
 		return handler{fromLog: (*attempt).remove}
 	case schemas.VerbRepair:
 		return handler{fromLog: (*attempt).repair}
+	case schemas.VerbCheckpoint:
+		return keeps((*attempt).naming)
+	case schemas.VerbCheckpoints:
+		return handler{fromLog: (*attempt).checkpoints}
+	case schemas.VerbRemoveCheckpoint:
+		return handler{fromLog: (*attempt).removeCheckpoint}
+	case schemas.VerbRollback:
+		return handler{(*attempt).planRollback, (*attempt).rollBack}
+	case schemas.VerbDiff:
+		return handler{fromLog: (*attempt).planDiff}
+	case schemas.VerbVerify:
+		return handler{fromLog: (*attempt).planVerify}
+	case schemas.VerbFork:
+		return keeps((*attempt).forking)
+	case verbSpawn:
+		return handler{(*attempt).planSpawn, (*attempt).spawn}
+	case verbPin:
+		return keeps((*attempt).pinning)
+	case schemas.VerbAttachVolume:
+		return handler{fromLog: (*attempt).attachVolume}
+	case schemas.VerbDetachVolume:
+		return handler{fromLog: (*attempt).detachVolume}
+	case verbGrowVolume:
+		return handler{fromLog: (*attempt).growVolume}
 	default:
 		panic("no handler for the verb " + verb)
 	}
 }
 
 func (n *Node) dispatch(ctx context.Context, c *command) (any, error) {
-	switch {
-	case c.address.Kind == schemas.KindHost:
+	page, _ := c.request.(*schemas.PageRequest)
+	switch kind, namespace := c.address.Kind, c.address.Namespace; {
+	case kind == schemas.KindHost:
 		return n.listHosts(ctx)
+	case kind == schemas.KindUsage:
+		return n.listUsage(ctx, namespace, page)
+	case kind == schemas.KindVolume && page != nil:
+		return n.listVolumes(ctx, namespace, page)
+	case kind == schemas.KindImage && page != nil:
+		return n.listImages(ctx, namespace, page)
+	case c.verb == verbPrune:
+		return n.prune(ctx)
+	case kind == schemas.KindVolume:
+		return n.persist(ctx, func() (any, error) { return n.tryVolume(ctx, c) })
+	case kind == schemas.KindImage:
+		return n.persist(ctx, func() (any, error) { return n.tryImage(ctx, c) })
+	case kind == schemas.KindStorage:
+		return n.persist(ctx, func() (any, error) { return n.tryCollect(ctx, c) })
 	case c.verb == schemas.VerbList:
-		return n.list(ctx, c.address.Namespace, c.request.(*schemas.ListRequest))
+		return n.listSandboxes(ctx, namespace, c.request.(*schemas.ListRequest))
 	case c.verb == schemas.VerbGet:
 		return n.get(ctx, c.address)
 	case c.verb == schemas.VerbEvents:
@@ -111,13 +151,21 @@ func (n *Node) route(ctx context.Context, c *command) (any, error) {
 		if a.Sequence() > 0 && (stage != seen || time.Since(began) > period/2) {
 			seen, progress, pause = stage, time.Now(), 0
 		} else if time.Since(progress) > 3*period+stuckGrace {
-			return nil, schemas.Errorf(schemas.CodeUnavailable, "no host has been able to take the command: %v", err)
+			return nil, stuck(err)
 		}
-		if !sleep(ctx, pause) {
+		if !wait.For(ctx, pause) {
 			return nil, ctx.Err()
 		}
-		pause = min(2*pause+2*time.Millisecond, 250*time.Millisecond)
+		pause = longer(pause)
 	}
+}
+
+func longer(pause time.Duration) time.Duration {
+	return min(2*pause+2*time.Millisecond, 250*time.Millisecond)
+}
+
+func stuck(err error) error {
+	return schemas.Errorf(schemas.CodeUnavailable, "no host has been able to take the command: %v", err)
 }
 
 func (a *attempt) try(ctx context.Context, refusals refusals) (any, error) {
@@ -218,12 +266,3 @@ func again(err error) error {
 type passing struct{ error }
 
 func (passing) Is(target error) bool { return target == owner.ErrMoved }
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

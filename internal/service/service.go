@@ -10,6 +10,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -18,9 +19,13 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/attach"
+	"github.com/sandstate/sandstate/internal/collect"
+	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/lease"
 	"github.com/sandstate/sandstate/internal/owner"
 	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/objectstore"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -33,12 +38,19 @@ var errGoing = schemas.Errorf(schemas.CodeUnavailable,
 
 // Config is what a [Node] works with.
 type Config struct {
-	JS     jetstream.JetStream
-	Log    *events.Log[sandbox.State]
-	Store  *objectstore.Store
-	Lease  *lease.Lease
-	Owner  *owner.Host
-	Logger *slog.Logger
+	JS      jetstream.JetStream
+	Log     *events.Log[sandbox.State]
+	Volumes *attach.Logs
+	Images  *events.Log[image.State]
+	Store   *objectstore.Store
+	Lease   *lease.Lease
+	Owner   *owner.Host
+	// Launcher starts throwaway VMs.
+	Launcher  *vm.Launcher
+	Collector *collect.Collector
+	// CollectInterval is the least time between automatic collections.
+	CollectInterval time.Duration
+	Logger          *slog.Logger
 }
 
 // Node serves commands for as long as its lease lasts.
@@ -57,15 +69,19 @@ type Node struct {
 	// flights joins the copies of one keyed command.
 	flights singleflight.Group
 	// outputs bounds the memory that reading stored output takes.
-	outputs  *semaphore.Weighted
-	sweeping sync.WaitGroup
+	outputs   *semaphore.Weighted
+	throwaway *semaphore.Weighted
+	catalog   *collect.Catalog
+	// background holds the work that no command in flight accounts for.
+	background sync.WaitGroup
 }
 
-// Start serves commands, and recovers the sandboxes of dead hosts.
+// Start serves commands, recovers the sandboxes of dead hosts and collects garbage.
 func Start(cfg Config) (_ *Node, err error) {
 	n := &Node{
 		Config: cfg, conn: cfg.JS.Conn(), self: cfg.Lease.Host(),
 		views: newViews(cfg.Log, cfg.JS.Conn()), inFlight: newInFlight(), outputs: semaphore.NewWeighted(4),
+		throwaway: semaphore.NewWeighted(maxThrowaway), catalog: collect.NewCatalog(cfg.Store),
 	}
 	n.ctx, n.cancel = context.WithCancel(cfg.Lease.Context())
 	defer func() {
@@ -92,7 +108,8 @@ func Start(cfg Config) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	n.sweeping.Go(n.sweep)
+	n.background.Go(n.sweep)
+	n.background.Go(n.keepHouse)
 	return n, n.conn.Flush()
 }
 
@@ -115,5 +132,5 @@ func (n *Node) Close() {
 	}
 	n.cancel()
 	n.inFlight.close()
-	n.sweeping.Wait()
+	n.background.Wait()
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandstate/sandstate/internal/lease"
+	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -18,16 +19,16 @@ const sweepWidth = 8
 // log lets one of them win each sandbox.
 func (n *Node) sweep() {
 	var busy sync.Map
-	for pruned := time.Now(); sleep(n.ctx, min(n.Lease.Period()/20, time.Second)); {
+	for pruned := time.Now(); wait.For(n.ctx, min(n.Lease.Period()/20, time.Second)); {
 		if n.Lease.Host().State != schemas.HostAlive {
 			return
 		}
 		for _, dead := range n.Lease.Peers.Abandoned() {
 			if _, begun := busy.LoadOrStore(dead.Incarnation, true); !begun {
-				n.sweeping.Go(func() {
+				n.background.Go(func() {
 					defer busy.Delete(dead.Incarnation)
 					if n.settle(dead) != nil {
-						sleep(n.ctx, time.Second)
+						wait.For(n.ctx, time.Second)
 					}
 				})
 			}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sandstate/sandstate/internal/owner"
 	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -50,7 +51,7 @@ func (a *attempt) needGuestUntil(ctx context.Context, passive bool, deadline tim
 // be damaged, before deadline.
 func (n *Node) awaitEvent(ctx context.Context, address schemas.Address, sequence uint64, deadline time.Time) bool {
 	for began := time.Now(); time.Now().Before(deadline); {
-		if !sleep(ctx, min(time.Until(deadline), 50*time.Millisecond+time.Since(began)/16, 2*time.Second)) {
+		if !wait.For(ctx, min(time.Until(deadline), 50*time.Millisecond+time.Since(began)/16, 2*time.Second)) {
 			break
 		}
 		if v, err := n.views.fresh(ctx, address); v.Sequence() > sequence || (err != nil && schemas.CodeOf(err) != schemas.CodeUnavailable) {

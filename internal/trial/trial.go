@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/guestos"
 	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/manifest"
@@ -51,11 +52,11 @@ func FromImage(ctx context.Context, js jetstream.JetStream, store *objectstore.S
 }
 
 func fetch(ctx context.Context, js jetstream.JetStream, store *objectstore.Store, name string, to kvm.Trial) error {
-	state, err := image.Find(ctx, js, name)
+	found, err := image.Find(ctx, events.NewLog(js, image.Apply), image.Shared, name)
 	if err != nil {
 		return err
 	}
-	contents, ok := state[runtime.GOARCH]
+	contents, ok := found.State.Contents[runtime.GOARCH]
 	if !ok {
 		return schemas.Errorf(schemas.CodeNotFound, "image %s is not for %s", name, runtime.GOARCH)
 	}

@@ -68,7 +68,7 @@ func (v *VM) Capture(ctx context.Context, memory bool) (*Capture, error) {
 	if err := v.machine.Freeze(ctx); err != nil {
 		return nil, fmt.Errorf("freeze the VM: %w", err)
 	}
-	c := &Capture{store: v.launcher.Store, manifest: manifest.Manifest{Kernel: v.source.Kernel, Initrd: v.source.Initrd}}
+	c := &Capture{store: v.launcher.Store, manifest: manifest.Manifest{Kernel: v.source.Kernel, Initrd: v.source.Initrd, Volumes: v.source.Volumes}}
 	files := v.disks
 	if memory {
 		var err error
@@ -94,8 +94,8 @@ func (v *VM) Capture(ctx context.Context, memory bool) (*Capture, error) {
 }
 
 // Upload stores the changed pages and then the manifest, whose id it returns.
-// The VM may be running meanwhile.
-func (c *Capture) Upload(ctx context.Context, owner string) (string, error) {
+// The VM may be running meanwhile. processes are those in its memory.
+func (c *Capture) Upload(ctx context.Context, owner string, processes ...manifest.Process) (string, error) {
 	m := c.manifest
 	m.Disks = make([]objectstore.Blob, len(c.disks))
 	g, layerCtx := errgroup.WithContext(ctx)
@@ -110,6 +110,7 @@ func (c *Capture) Upload(ctx context.Context, owner string) (string, error) {
 	}
 	if c.memory != nil {
 		upload(c.memory, &m.Memory)
+		m.Processes = processes
 	}
 	if err := g.Wait(); err != nil {
 		return "", fmt.Errorf("store snapshot: %w", err)

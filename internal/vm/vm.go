@@ -194,6 +194,9 @@ func (v *VM) explain(err error) error {
 // Context ends when the VM can no longer run. Its cause says why.
 func (v *VM) Context() context.Context { return v.ctx }
 
+// Volumes lists where the guest is to mount the disks after its root.
+func (v *VM) Volumes() []string { return v.source.Paths() }
+
 // Thaw lets the VM run. If it fails the VM is lost.
 func (v *VM) Thaw(ctx context.Context) error {
 	ctx, cancel := v.launcher.Fence.WithTimeout(ctx, vmmPatience, errVMMHung)

@@ -1,0 +1,171 @@
+// Package collect erases the stored objects that nothing retained needs.
+//
+// A pass lists the objects, and then reads one prefix of the log. An object is
+// garbage if no state in that prefix reaches it and its tag shows that no later
+// event can be the first to name it. Events pass objects on only from a state
+// that still reaches them, so garbage stays garbage: passes need no lock, and
+// any number may run at once.
+package collect
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/attach"
+	"github.com/sandstate/sandstate/internal/failpoint"
+	"github.com/sandstate/sandstate/internal/image"
+	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/internal/tag"
+	"github.com/sandstate/sandstate/objectstore"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+const (
+	// width is how many requests a pass has in flight.
+	width = 16
+	// surveys is how often a pass reads the log before it believes in damage. Another
+	// pass may have erased a manifest that a state named a moment ago.
+	surveys = 3
+)
+
+// Collector must not be copied once it is used.
+type Collector struct {
+	JS     jetstream.JetStream
+	Logs   *attach.Logs
+	Images *events.Log[image.State]
+	// Grace is how long a pin or an image's upload may go unfinished.
+	Grace  time.Duration
+	Logger *slog.Logger
+
+	mu sync.Mutex
+	// known is the last survey, of which the next reads only what has changed.
+	known map[schemas.Address]*entry
+}
+
+// Collect makes one pass. It first finishes what dead hosts left half done,
+// unless it is a dry run. Damage that hides what is needed is CodeCorrupt, and
+// nothing is then erased.
+func (c *Collector) Collect(ctx context.Context, dryRun bool) (schemas.Collection, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	result := schemas.Collection{DryRun: dryRun}
+	objects, err := c.Logs.Store.List(ctx)
+	if err != nil {
+		return result, fmt.Errorf("list the objects: %w", err)
+	}
+	failpoint.Reach("gc-listed")
+	p, err := c.survey(ctx)
+	if err == nil && !dryRun && c.tidy(ctx, p) {
+		p, err = c.survey(ctx)
+	}
+	for n := 1; err == nil && p.damage() != nil && n < surveys; n++ {
+		p, err = c.survey(ctx)
+	}
+	if err == nil {
+		err = p.damage()
+	}
+	if err != nil {
+		return result, fmt.Errorf("nothing was collected: %w", err)
+	}
+	failpoint.Reach("gc-surveyed")
+	garbage := c.judge(p, objects, &result)
+	if dryRun {
+		return result, nil
+	}
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(width)
+	for _, o := range garbage {
+		g.Go(func() error { return c.Logs.Store.Remove(ctx, o) })
+	}
+	return result, g.Wait()
+}
+
+// judge counts the objects, and returns the garbage.
+func (c *Collector) judge(p prefix, objects []objectstore.Object, result *schemas.Collection) (garbage []objectstore.Object) {
+	needed, tagged := map[string]bool{}, make(map[string]*entry, len(p.entries))
+	for address, e := range p.entries {
+		tagged[tag.Of(address)] = e
+		if !p.superseded(address, e) {
+			for _, id := range e.needs {
+				needed[id] = true
+			}
+		}
+	}
+	// The objects of one tag wait for the same event, so the last dates them all.
+	newest := map[string]time.Time{}
+	for _, o := range objects {
+		if o.Written.After(newest[o.Owner]) {
+			newest[o.Owner] = o.Written
+		}
+	}
+	for _, o := range objects {
+		count, bytes := &result.FreedObjects, &result.FreedBytes
+		switch {
+		case needed[o.ID]:
+			count, bytes = &result.KeptObjects, &result.KeptBytes
+		case c.awaited(o.Owner, p.now.Sub(newest[o.Owner]), tagged):
+			count, bytes = &result.SparedObjects, &result.SparedBytes
+		default:
+			garbage = append(garbage, o)
+		}
+		*count++
+		*bytes += schemas.Size(o.Bytes)
+	}
+	return garbage
+}
+
+// awaited reports whether work under way may still need what has an owner tag.
+func (c *Collector) awaited(owner string, age time.Duration, tagged map[string]*entry) bool {
+	t, ok := tag.Parse(owner)
+	e := tagged[t.Aggregate]
+	if e == nil {
+		e = &entry{}
+	}
+	switch {
+	case !ok:
+		return age < c.Grace
+	case t.Scratch:
+		return e.exists && age < tag.ScratchLife
+	case t.Sequence > e.sequence: // the log has lost its tail, and may get it back
+		return true
+	case t.Epoch == 0:
+		return t.Sequence == e.sequence && age < tag.NextLife
+	default:
+		return t.Epoch == e.epoch && t.Sequence >= e.settled
+	}
+}
+
+// tidy reports whether it has tried to append anything. What fails is left for
+// the next pass, and keeps its objects until then.
+func (c *Collector) tidy(ctx context.Context, p prefix) (tried bool) {
+	try := func(address schemas.Address, err error) {
+		if tried = true; err != nil && ctx.Err() == nil {
+			c.Logger.Warn("could not finish abandoned work", address.Kind, address.Key(), "error", err)
+		}
+	}
+	for address, e := range p.entries {
+		releases := false
+		for _, pin := range e.pins {
+			if len(pin.Volumes) > 0 {
+				releases = true
+			} else if p.now.Sub(pin.At) > c.Grace {
+				try(address, c.Logs.Unpin(ctx, address, pin.Sequence, sandbox.Cause{}, schemas.ReasonExpired))
+			}
+		}
+		if releases {
+			try(address, c.Logs.Release(ctx, address, sandbox.Cause{}))
+		}
+		if _, held := p.attachment(address, e); e.holder.UID != "" && !held {
+			_, err := c.Logs.Load(ctx, address, sandbox.Cause{})
+			try(address, err)
+		}
+	}
+	return tried
+}

@@ -1,0 +1,92 @@
+package sandbox
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// Start is a snapshot to carry on from that is not the sandbox's newest: an
+// image's, a parent's or a checkpoint's.
+type Start struct {
+	Snapshot schemas.Snapshot
+	// Processes run in its memory.
+	Processes []schemas.Inherited
+	// Base is above every epoch and process number in another sandbox's memory.
+	Base uint64
+	// Cold says why a rollback cannot use the checkpoint's memory.
+	Cold string
+}
+
+// Leave commits the state that a rollback is about to leave.
+func (s State) Leave(target string, snapshot schemas.Snapshot) Change {
+	c := s.Checkpoint(schemas.ReasonRollback, snapshot)
+	c.Data.Checkpoint = &schemas.CheckpointEvent{
+		Name: numbered(schemas.CheckpointUndo, s.Sequence+1), Kind: schemas.CheckpointUndo, Comment: "before the rollback to " + target,
+	}
+	return c
+}
+
+// Left reports whether Leave's event is the newest.
+func (s State) Left() bool {
+	c := s.CheckpointAt(s.Sequence)
+	return c != nil && c.Kind == schemas.CheckpointUndo
+}
+
+// RollBack follows Leave. With run, the owner claims the sandbox anew and it
+// stays running, so that a recovery would finish the rollback. Otherwise it is
+// left at rest.
+func (s State) RollBack(target string, to Start, run bool) Change {
+	to.Snapshot.Through = s.Sequence + 1
+	status := schemas.StateRunning
+	if s.Owner.Epoch = s.Sequence + 1; !run {
+		s.Owner, status = Owner{}, restingState(to.Snapshot)
+	}
+	c := s.transition(schemas.EventRolledBack, status, schemas.ReasonRollback)
+	d := &c.Data
+	d.Snapshot, d.Boot, d.Detail = &to.Snapshot, bootOf(&to.Snapshot), to.Cold
+	d.Checkpoint = &schemas.CheckpointEvent{Name: target}
+	if left := s.CheckpointAt(s.Head); left != nil {
+		d.Undo = left.Name
+	}
+	if to.Snapshot.Memory {
+		d.Inherited = to.Processes
+	}
+	for _, p := range s.Running {
+		if !slices.ContainsFunc(d.Inherited, func(q schemas.Inherited) bool { return q.ID == p.ID }) {
+			d.Interrupted = append(d.Interrupted, p.ID)
+		}
+	}
+	return c
+}
+
+// Bequest lists the processes that a snapshot taken now holds.
+func (s State) Bequest() (held []schemas.Inherited) {
+	for _, p := range s.Running {
+		held = append(held, schemas.Inherited{ID: p.ID, Detached: p.Detached, StartedAt: p.StartedAt, Record: p.Key.Record})
+	}
+	return held
+}
+
+// applyInherited makes the processes in restored memory run. One that had ended
+// stays in Ended too, where its key still finds its first outcome.
+func (s State) applyInherited(e events.Event, held []schemas.Inherited) State {
+	for _, q := range held {
+		if slices.ContainsFunc(s.Running, func(p *Process) bool { return p.ID == q.ID }) {
+			continue
+		}
+		s.Running = append(slices.Clip(s.Running), &Process{
+			Process: schemas.Process{ID: q.ID, State: schemas.ProcessRunning, Detached: q.Detached, StartedAt: q.StartedAt},
+			UID:     s.UID, Key: schemas.Key{Verb: schemas.VerbExec, Record: q.Record}, Since: e.Sequence,
+		})
+		slices.SortFunc(s.Running, ByStart)
+	}
+	return s
+}
+
+// ByStart orders processes by their ids, which are a letter and a rising number.
+func ByStart(p, q *Process) int {
+	return cmp.Or(cmp.Compare(len(p.ID), len(q.ID)), cmp.Compare(p.ID, q.ID))
+}

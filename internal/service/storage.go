@@ -1,0 +1,130 @@
+package service
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sandstate/sandstate/internal/collect"
+	"github.com/sandstate/sandstate/internal/streams"
+	"github.com/sandstate/sandstate/internal/tag"
+	"github.com/sandstate/sandstate/internal/wait"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+const (
+	// collectShare keeps automatic collection to a tenth of the time.
+	collectShare = 10
+	// pruneEvery is how often a host looks unasked for erased objects in its cache.
+	pruneEvery = 10 * time.Minute
+	// prunePatience is how long a collection waits for the hosts to do that.
+	prunePatience = 5 * time.Second
+)
+
+// storageAddress is where every collection is sent, whatever its namespace.
+var storageAddress = schemas.Address{Namespace: schemas.DefaultNamespace, Kind: schemas.KindStorage, Name: schemas.StorageName}
+
+func (n *Node) tryCollect(ctx context.Context, c *command) (any, error) {
+	if c.address.Name != schemas.StorageName {
+		return nil, schemas.Errorf(schemas.CodeNotFound, "there is no storage %q: the only name is %s", c.address.Name, schemas.StorageName)
+	}
+	hosts := n.Lease.Peers.Hosts()
+	usual, _ := worker(hosts, storageAddress, "") // it knows the log already
+	return n.once(ctx, c, hosts, usual.Incarnation, func(ctx context.Context) (any, error) {
+		return n.collect(ctx, c.request.(*schemas.CollectRequest).DryRun)
+	})
+}
+
+// collect also has the hosts drop their copies of what it erases.
+func (n *Node) collect(ctx context.Context, dryRun bool) (schemas.Collection, error) {
+	result, err := n.Collector.Collect(ctx, dryRun)
+	if dryRun || result.FreedObjects == 0 {
+		return result, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, prunePatience)
+	defer cancel()
+	var told sync.WaitGroup
+	for _, host := range n.Lease.Peers.Hosts() {
+		if host.State == schemas.HostAlive {
+			told.Go(func() { _, _ = n.forward(ctx, host, &command{address: storageAddress, verb: verbPrune}) })
+		}
+	}
+	told.Wait()
+	return result, err
+}
+
+func (n *Node) prune(ctx context.Context) (any, error) {
+	return n.join(ctx, verbPrune, func(ctx context.Context) (any, error) { return schemas.Empty{}, n.Store.Prune(ctx) })
+}
+
+// keepHouse collects garbage while this host is the one to, and prunes its cache.
+func (n *Node) keepHouse() {
+	var pruned, collected time.Time
+	var seen uint64
+	for pause := n.CollectInterval; wait.For(n.ctx, pause) && n.Lease.Host().State == schemas.HostAlive; {
+		began := time.Now()
+		if began.Sub(pruned) > pruneEvery && n.Store.Prune(n.ctx) == nil {
+			pruned = began
+		}
+		if host, _ := worker(n.Lease.Peers.Hosts(), storageAddress, ""); host.Incarnation != n.self.Incarnation {
+			continue
+		}
+		// With no new event, only the passing of time makes garbage.
+		info, err := streams.Leader{JS: n.JS, Stream: schemas.LogStream}.Info(n.ctx)
+		if err != nil || (info.State.LastSeq == seen && began.Sub(collected) < min(tag.ScratchLife, n.Collector.Grace)) {
+			continue
+		}
+		switch result, err := n.collect(n.ctx, false); {
+		case err == nil:
+			seen, collected = info.State.LastSeq, began
+			n.Logger.Debug("collected garbage", "objects", result.FreedObjects, "bytes", result.FreedBytes)
+		case n.ctx.Err() == nil:
+			n.Logger.Error("could not collect garbage", "error", err)
+		}
+		pause = max(n.CollectInterval, collectShare*time.Since(began))
+	}
+}
+
+func (n *Node) listUsage(ctx context.Context, namespace string, req *schemas.PageRequest) (any, error) {
+	counts, err := n.names(ctx, namespace, schemas.KindSandbox)
+	if err != nil {
+		return nil, err
+	}
+	var list schemas.UsageList
+	list.Sandboxes, list.Next, err = page(counts, *req, func(name string) (*schemas.Usage, error) {
+		return n.usage(ctx, schemas.Address{Namespace: namespace, Kind: schemas.KindSandbox, Name: name})
+	})
+	return list, err
+}
+
+func (n *Node) usage(ctx context.Context, address schemas.Address) (*schemas.Usage, error) {
+	v, damage, err := n.salvage(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	reach := collect.Reach{Store: n.Store}
+	if err := reach.Sandbox(ctx, v.State); damaged(err) {
+		// A newer state may have given up the manifest, and a collection taken it.
+		if now, failed := n.Log.Refresh(ctx, v); failed == nil && now.Sequence() != v.Sequence() {
+			return n.usage(ctx, address)
+		}
+		damage = err.Error()
+	} else if err != nil {
+		return nil, err
+	}
+	s, meter := v.State, v.State.Metered(time.Now())
+	usage := &schemas.Usage{
+		Name: address.Name, UID: s.UID, State: s.Describe(address).State, CPUs: s.Spec.CPUs, Memory: s.Spec.Memory,
+		RunningSeconds: meter.Ran.Seconds(), PausedSeconds: meter.Paused.Seconds(), CreatedAt: s.CreatedAt, Damage: damage,
+	}
+	objects, err := n.catalog.Describe(ctx, reach.IDs())
+	own := tag.Of(address)
+	for _, o := range objects {
+		if t, _ := tag.Parse(o.Owner); t.Aggregate == own && t.Sequence+1 >= s.Born {
+			usage.StoredBytes += schemas.Size(o.Bytes)
+		} else {
+			usage.SharedBytes += schemas.Size(o.Bytes)
+		}
+	}
+	return usage, err
+}
