@@ -35,7 +35,8 @@ func (o Object) Key() string {
 
 // List returns what every bucket holds, in no order. An object that was stored
 // before the call is listed with its ID, unless it is removed meanwhile. One that
-// two buckets hold is listed twice.
+// two buckets hold is listed twice. The store remembers what it has listed, so
+// later calls read only new metadata.
 func (s *Store) List(ctx context.Context) ([]Object, error) {
 	var objects []Object
 	err := s.eachBucket(ctx, func(ctx context.Context, b bucket.Bucket) error {
@@ -90,7 +91,7 @@ func (s *Store) copies(ctx context.Context, id string) (copies []bucket.Entry, e
 // Remove frees an object that List or Stat returned, or all copies of one that
 // has only an ID. It is no error if that is gone already. An upload that has
 // gone on or finished since it was listed is left alone. A Remove that is cut
-// short leaves what looks like an unfinished upload.
+// short leaves chunks, which List still shows.
 func (s *Store) Remove(ctx context.Context, o Object) error {
 	ctx, cancel := s.whileOpen(ctx)
 	defer cancel()

@@ -158,16 +158,39 @@ func fill(t testing.TB, js jetstream.JetStream, n int) {
 }
 
 func BenchmarkList(b *testing.B) {
-	for _, n := range []int{10_000, 120_000} {
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			js := withBucket(b, natstest.Start(b, 1), 0)
-			fill(b, js, n)
+	for _, n := range []int{10_000, 120_000} { // the larger takes two pages of subjects
+		js := withBucket(b, natstest.Start(b, 1), 0)
+		fill(b, js, n)
+		b.Run(fmt.Sprint(n, "/first"), func(b *testing.B) {
+			for b.Loop() {
+				require.Equal(b, n, len(listed(b, open(b, js, Options{}))))
+			}
+		})
+		b.Run(fmt.Sprint(n, "/again"), func(b *testing.B) {
 			s := open(b, js, Options{})
+			listed(b, s)
 			for b.Loop() {
 				require.Equal(b, n, len(listed(b, s)))
 			}
 		})
 	}
+}
+
+func TestAListingReadsOnlyWhatIsNew(t *testing.T) {
+	ctx, js := t.Context(), withBucket(t, natstest.Start(t, 1), 0)
+	fill(t, js, 20)
+	s := open(t, js, Options{})
+	first := listed(t, s)
+	fetched := s.Stats().FetchedBytes
+	require.Equal(t, first, listed(t, s))
+	require.Equal(t, fetched, s.Stats().FetchedBytes)
+
+	// A bucket that is made anew has other objects at sequences already read.
+	require.NoError(t, js.DeleteObjectStore(ctx, "sandstate-blobs-0"))
+	require.NoError(t, AddBucket(ctx, js, 0, 1, 0))
+	id, err := s.Put(ctx, owner, nil)
+	require.NoError(t, err)
+	require.Equal(t, id, onlyObject(t, s).ID)
 }
 
 func TestCollectionRunsBesideWriters(t *testing.T) {

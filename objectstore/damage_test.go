@@ -1,8 +1,11 @@
 package objectstore
 
 import (
+	"errors"
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
@@ -13,8 +16,13 @@ import (
 
 func TestDamageIsCorruptAndNamed(t *testing.T) {
 	t.Parallel()
+	const erased = "missing from every bucket"
 	erase := func(t testing.TB, js jetstream.JetStream, _ string, _ int) {
 		require.NoError(t, js.DeleteObjectStore(t.Context(), "sandstate-blobs-0"))
+		require.Eventually(t, func() bool {
+			_, err := js.Conn().Request("$JS.API.DIRECT.GET.OBJ_sandstate-blobs-0", []byte(`{"seq":1}`), time.Second)
+			return errors.Is(err, nats.ErrNoResponders)
+		}, time.Minute, 10*time.Millisecond, "a replica still answers")
 	}
 	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
 		js := withBucket(t, c, 0)
@@ -28,12 +36,15 @@ func TestDamageIsCorruptAndNamed(t *testing.T) {
 			{storetest.Drop, 4, "frame 4 is missing"},
 			{storetest.FlipByte, -1, "index"},
 			{storetest.Drop, -1, "index"},
-			{erase, 0, "missing from every bucket"},
+			{erase, 0, erased},
 		} {
 			warm, cold := open(t, js, Options{CacheDir: t.TempDir()}), open(t, js, Options{})
 			blob := importBytes(t, warm, data)
 			id := blob.Layers[0]
 			test.damage(t, js, id, test.chunk)
+			if test.want != erased {
+				c.AwaitReplicas("OBJ_sandstate-blobs-0")
+			}
 			_, err := readAll(t, cold, blob)
 			requireCode(t, schemas.CodeCorrupt, err, id, test.want)
 			requireBlob(t, warm, blob, data)

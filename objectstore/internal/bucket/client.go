@@ -27,10 +27,9 @@ import (
 const (
 	prefix = "sandstate-blobs-"
 
-	chunkHeader   = "Sandstate-Chunk"
-	offsetHeader  = "Sandstate-Offset"
-	hintsHeader   = "Sandstate-Hints"
-	pendingHeader = "Nats-Num-Pending"
+	chunkHeader  = "Sandstate-Chunk"
+	offsetHeader = "Sandstate-Offset"
+	hintsHeader  = "Sandstate-Hints"
 
 	requestTimeout = 5 * time.Second
 	// maxRequests bounds the replies on their way, which the server would
@@ -74,6 +73,7 @@ type Client struct {
 	api       string
 	requests  *semaphore.Weighted
 	known     atomic.Pointer[[]Bucket]
+	catalogs  sync.Map // of *catalog, by Bucket
 
 	litter   chan litter
 	stop     context.CancelFunc

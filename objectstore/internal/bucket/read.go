@@ -49,10 +49,9 @@ type Chunk struct {
 }
 
 type query struct {
-	Seq   uint64 `json:"seq,omitempty"`
-	Last  string `json:"last_by_subj,omitempty"`
-	Next  string `json:"next_by_subj,omitempty"`
-	Batch int    `json:"batch,omitempty"`
+	Seq  uint64 `json:"seq,omitempty"`
+	Last string `json:"last_by_subj,omitempty"`
+	Next string `json:"next_by_subj,omitempty"`
 }
 
 // Locate finds an object and returns its last chunk. From the leader,
