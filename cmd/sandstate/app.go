@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"io"
 	"os"
 
@@ -63,17 +64,46 @@ type change func(*client.Sandbox, context.Context, ...client.CallOption) (schema
 
 // change runs do with a spinner, and prints the state that results.
 func (a *app) change(ctx context.Context, doing, name string, request any, do change) error {
-	s, err := a.sandbox(name, request)
+	return report(a, doing+" "+name, request, display.State, func(c *client.Client) (schemas.Sandbox, error) {
+		return do(c.Sandbox(name), ctx, a.once())
+	})
+}
+
+// once is the option that --idempotency-key gives.
+func (a *app) once() client.CallOption { return client.IdempotencyKey(a.key) }
+
+// report checks the request that will be sent, if given, runs do with a spinner,
+// and prints its reply.
+func report[Reply any](a *app, doing string, request any, human func(io.Writer, Reply) error, do func(*client.Client) (Reply, error)) error {
+	if err := protocol.Normalize(request); err != nil {
+		return err
+	}
+	c, err := a.client()
 	if err != nil {
 		return err
 	}
 	progress := display.NewProgress(os.Stderr)
-	progress.Step(doing + " " + name)
-	state, err := do(s, ctx, client.IdempotencyKey(a.key))
+	progress.Step(doing)
+	reply, err := do(c)
 	if progress.Close(); err != nil {
 		return err
 	}
-	return a.print(state, func(w io.Writer) error { return display.State(w, state) })
+	return a.print(reply, func(w io.Writer) error { return human(w, reply) })
+}
+
+// each goes on past a name that fails, unless the service is out of reach.
+func (a *app) each(ctx context.Context, names []string, do func(name string) error) (failed error) {
+	for _, name := range names {
+		switch err := do(name); {
+		case err == nil:
+		case schemas.CodeOf(err) == schemas.CodeUnavailable, a.conn == nil, ctx.Err() != nil:
+			return err
+		default:
+			a.fail(ctx, err)
+			failed = exitStatus(1)
+		}
+	}
+	return failed
 }
 
 // print writes a result to stdout: wire with --json, and otherwise by human, if any.
@@ -89,8 +119,12 @@ func (a *app) print(wire any, human func(io.Writer) error) error {
 
 func writeJSON(w io.Writer, v any) error {
 	line, err := protocol.Marshal(v)
-	if err == nil {
-		_, err = w.Write(append(line, '\n'))
+	if err != nil {
+		return err
 	}
+	if _, stored := v.(json.RawMessage); !stored { // the next event has a hash of these very bytes
+		line = display.CleanJSON(line)
+	}
+	_, err = w.Write(append(line, '\n'))
 	return err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -98,12 +99,94 @@ func (a *app) completePath(cmd *cobra.Command, args []string, typed string) ([]s
 	case len(args) == 1 && strings.Contains(args[0], ":"), strings.ContainsAny(typed, "./~"):
 		return nil, cobra.ShellCompDirectiveDefault
 	}
-	found, _ := a.completeSandboxes(cmd, nil, typed)
+	found, _ := withColon(a.completeSandboxes)(cmd, nil, typed)
 	if len(found) == 0 {
 		return nil, cobra.ShellCompDirectiveDefault
 	}
-	for i := range found {
-		found[i] = strings.Replace(found[i], "\t", ":\t", 1)
-	}
 	return found, cobra.ShellCompDirectiveNoSpace
+}
+
+// inTurn completes each argument with its own function, and any more with none.
+func inTurn(each ...cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) >= len(each) {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return each[len(args)](cmd, args, typed)
+	}
+}
+
+// withColon completes the NAME: of NAME:PATH.
+func withColon(names cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		found, directive := names(cmd, nil, typed)
+		for i := range found {
+			found[i] = strings.Replace(found[i], "\t", ":\t", 1)
+		}
+		return found, directive | cobra.ShellCompDirectiveNoSpace
+	}
+}
+
+// completeAnySandbox is for a sandbox that follows a name of another kind.
+func (a *app) completeAnySandbox(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return a.completeSandboxes(cmd, nil, typed)
+}
+
+// checkpointsOf offers the checkpoints of the sandbox that args[i] names, except
+// those that follow it in args.
+func (a *app) checkpointsOf(i int) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) <= i {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.ask(cmd, typed, func(ctx context.Context, c *client.Client, offer func(name, about string)) {
+			list, _ := c.Sandbox(args[i]).Checkpoints(ctx)
+			for _, cp := range list {
+				if !slices.Contains(args[i+1:], cp.Name) {
+					offer(cp.Name, cmp.Or(cp.Comment, cp.TakenAt.Local().Format(time.DateTime)))
+				}
+			}
+		})
+	}
+}
+
+// volumesIn offers the volumes in some states that are not yet among args.
+func (a *app) volumesIn(states ...schemas.State) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return a.ask(cmd, typed, func(ctx context.Context, c *client.Client, offer func(name, about string)) {
+			list, _ := c.Volumes(ctx)
+			for _, v := range list {
+				if (slices.Contains(states, v.State) || v.Damage != "") && !slices.Contains(args, v.Name) {
+					offer(v.Name, v.Size.String())
+				}
+			}
+		})
+	}
+}
+
+// completeAnyImage offers the images that the namespace sees.
+func (a *app) completeAnyImage(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return a.ask(cmd, typed, func(ctx context.Context, c *client.Client, offer func(name, about string)) {
+		list, _ := c.Images(ctx)
+		for _, image := range list {
+			offer(image.Name, strings.Join(image.Archs, ","))
+		}
+	})
+}
+
+// completeOwnImages offers the namespace's own images that are not yet among args.
+func (a *app) completeOwnImages(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return a.ask(cmd, typed, func(ctx context.Context, c *client.Client, offer func(name, about string)) {
+		list, _ := c.Images(ctx)
+		for _, image := range list {
+			if !image.Shared && !slices.Contains(args, image.Name) {
+				offer(image.Name, strings.Join(image.Archs, ","))
+			}
+		}
+	})
+}
+
+// completeCheckpoint completes NAME CHECKPOINT.
+func (a *app) completeCheckpoint(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return inTurn(a.completeSandbox, a.checkpointsOf(0))(cmd, args, typed)
 }

@@ -10,8 +10,9 @@ func (a *app) completion() *cobra.Command {
 	return &cobra.Command{
 		Use:   "completion bash|zsh|fish",
 		Short: "Print a shell's completion script",
-		Long: `Print a script that completes commands, flags, sandboxes, hosts and process ids.
-With bash it needs the bash-completion package.`,
+		Long: `Print a script that completes commands, flags, and the names of sandboxes,
+checkpoints, volumes, images, hosts and processes. With bash it needs the
+bash-completion package.`,
 		Example: `  source <(sandstate completion bash)
   sandstate completion zsh > "${fpath[1]}/_sandstate"
   sandstate completion fish > ~/.config/fish/completions/sandstate.fish`,

@@ -14,24 +14,29 @@ const envHelp = "set a variable as `K[=V]`; K alone passes on this shell's value
 
 func (a *app) create() *cobra.Command {
 	var req schemas.CreateRequest
-	var env, labels []string
+	var env, labels, volumes []string
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Create a sandbox and boot it",
-		Long: `Create a sandbox and boot it.
+		Long: `Create a sandbox and boot it. An image made by "image commit" brings its own
+defaults for --cpus, --memory and --disk.
 
 With --durability step, an exit status, a detached start or a file write is
 acknowledged only once a snapshot that holds it is stored. With interval it is
 acknowledged at once, and a lost host can undo it until the next checkpoint.`,
 		Example: `  sandstate create web
   sandstate create job --image tiny --memory 256m --label team=search
-  sandstate create agent --cpus 2 --memory 4G --env API_KEY --env MODE=fast`,
+  sandstate create agent --cpus 2 --memory 4G --env API_KEY --env MODE=fast
+  sandstate create db --volume data:/var/lib/db`,
 		Args: takes("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if req.Env, err = flagtype.Env(env); err != nil {
 				return err
 			}
 			if req.Labels, err = flagtype.Labels(labels); err != nil {
+				return err
+			}
+			if req.Volumes, err = flagtype.Mounts(volumes); err != nil {
 				return err
 			}
 			return a.change(cmd.Context(), "creating", args[0], new(req), func(s *client.Sandbox, ctx context.Context, opts ...client.CallOption) (schemas.Sandbox, error) {
@@ -47,8 +52,10 @@ acknowledged at once, and a lost host can undo it until the next checkpoint.`,
 	f.StringVar(&req.Host, "host", "", "the `HOST` to start it on")
 	f.StringArrayVarP(&env, "env", "e", nil, envHelp)
 	f.StringArrayVarP(&labels, "label", "l", nil, "add a label as `K=V` (repeatable)")
+	f.StringArrayVarP(&volumes, "volume", "v", nil, "mount a volume as `VOLUME:/path` (repeatable)")
 	choice(cmd, "durability", "when a step is acknowledged (default step)", flagtype.Choice(&req.Durability, "step", "interval"))
-	completeFlag(cmd, "image", completeImages)
+	completeFlag(cmd, "image", a.completeAnyImage)
+	completeFlag(cmd, "volume", withColon(a.volumesIn(schemas.StateAvailable)))
 	completeFlag(cmd, "host", a.completeHosts)
 	return a.keyed(cmd)
 }

@@ -14,7 +14,7 @@ func (a *app) get() *cobra.Command {
 		Short: "Show a sandbox's state, without waking it",
 		Example: `  sandstate get web
   sandstate get web --json | jq -r .state`,
-		Args: takes("NAME"), ValidArgsFunction: a.completeSandbox, SuggestFor: []string{"inspect", "show", "status"},
+		Args: takes("NAME"), ValidArgsFunction: a.completeSandbox, SuggestFor: likeGet,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s, err := a.sandbox(args[0], nil)
 			if err != nil {

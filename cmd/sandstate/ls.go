@@ -17,7 +17,7 @@ func (a *app) ls() *cobra.Command {
 		Short: "List sandboxes",
 		Example: `  sandstate ls
   sandstate ls -n staging --label team=search`,
-		Args: takes(), SuggestFor: []string{"list"},
+		Args: takes(), SuggestFor: likeLs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			labels, err := flagtype.Labels(pairs)
 			if err != nil {

@@ -39,6 +39,8 @@ A step that was acknowledged is never lost, and any host carries on from it.`,
 
 	group(root, "Sandboxes:", a.create(), a.ls(), a.get(), a.events(), a.pause(), a.resume(), a.stop(), a.rm(), a.repair())
 	group(root, "Processes and files:", a.exec(), a.ps(), a.logs(), a.wait(), a.kill(), a.cp())
+	group(root, "Checkpoints and forks:", a.checkpoint(), a.rollback(), a.diff(), a.verify(), a.fork())
+	group(root, "Storage:", a.volume(), a.image(), a.usage(), a.gc())
 	group(root, "The service:", a.dev(), a.setup(), a.init(), a.host(), a.projector(), a.hosts(), a.doctor())
 	root.AddCommand(a.version(), a.completion())
 	return root
@@ -65,20 +67,65 @@ func subcommandOnly(cmd *cobra.Command, args []string) error {
 	if like := cmd.SuggestionsFor(args[0]); len(like) > 0 {
 		return usage(cmd, "unknown command %.80q (did you mean %s?)", args[0], strings.Join(like, " or "))
 	}
+	if cmd.HasParent() {
+		var known []string
+		for _, sub := range cmd.Commands() {
+			known = append(known, sub.Name())
+		}
+		return usage(cmd, "unknown command %.80q (%s has %s)", args[0], cmd.Name(), strings.Join(known, ", "))
+	}
 	return usage(cmd, "unknown command %.80q", args[0])
 }
 
-// takes requires exactly the named arguments. It checks a NAME, so that a bad
-// one is reported even without NATS.
+// parent is a command that only holds others.
+func parent(cmd *cobra.Command, commands ...*cobra.Command) *cobra.Command {
+	cmd.Args, cmd.SuggestionsMinimumDistance = subcommandOnly, 2
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	for _, sub := range commands {
+		if sub.ValidArgsFunction == nil {
+			sub.ValidArgsFunction = cobra.NoFileCompletions
+		}
+		cmd.AddCommand(sub)
+	}
+	return cmd
+}
+
+// The words that other tools have for ls, get and rm.
+var (
+	likeLs  = []string{"list"}
+	likeGet = []string{"inspect", "show", "status"}
+	likeRm  = []string{"delete", "remove", "destroy"}
+)
+
+// argumentKinds says what an argument is the name of.
+var argumentKinds = map[string]string{
+	"NAME": schemas.KindSandbox, "NEW": schemas.KindSandbox, "SANDBOX": schemas.KindSandbox,
+	"VOLUME": schemas.KindVolume, "IMAGE": schemas.KindImage, "CHECKPOINT": "checkpoint",
+}
+
+// takes requires the named arguments, of which the last may be [OPTIONAL] or
+// REPEATED... It checks names, so that a bad one is reported even without NATS.
 func takes(names ...string) cobra.PositionalArgs {
+	var needed []string
+	for _, name := range names {
+		if !strings.HasPrefix(name, "[") {
+			needed = append(needed, strings.TrimSuffix(name, "..."))
+		}
+	}
+	repeats := len(names) > 0 && strings.HasSuffix(names[len(names)-1], "...")
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
-		case len(args) < len(names):
-			return usage(cmd, "%s needs %s", cmd.Name(), strings.Join(names, " and "))
-		case len(args) > len(names):
+		case len(args) < len(needed):
+			return usage(cmd, "%s needs %s", strings.TrimPrefix(cmd.CommandPath(), "sandstate "), strings.Join(needed, " and "))
+		case len(args) > len(names) && !repeats:
 			return usage(cmd, "unexpected argument %.80q", args[len(names)])
-		case len(names) > 0 && names[0] == "NAME":
-			return schemas.CheckName(schemas.KindSandbox, args[0])
+		}
+		for i, arg := range args {
+			if kind, isName := argumentKinds[strings.Trim(names[min(i, len(names)-1)], "[].")]; isName {
+				if err := schemas.CheckName(kind, arg); err != nil {
+					return err
+				}
+			}
 		}
 		return nil
 	}

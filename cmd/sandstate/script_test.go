@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -112,10 +113,12 @@ func TestReferenceNamesEveryCommandAndFlag(t *testing.T) {
 	reference, err := os.ReadFile("../../docs/cli.md")
 	require.NoError(t, err)
 	root := new(app).root()
-	for _, cmd := range root.Commands() {
-		assert.Regexp(t, "`"+cmd.Name()+"[ `]", string(reference))
+	for todo := root.Commands(); len(todo) > 0; todo = slices.Concat(todo[1:], todo[0].Commands()) {
+		cmd := todo[0]
+		name := strings.TrimPrefix(cmd.CommandPath(), "sandstate ")
+		assert.Regexp(t, "`"+name+"[ `]", string(reference))
 		for _, flag := range regexp.MustCompile(`--[a-z-]+`).FindAllString(cmd.LocalFlags().FlagUsages()+root.PersistentFlags().FlagUsages(), -1) {
-			assert.True(t, strings.Contains(string(reference), flag), "%s %s", cmd.Name(), flag)
+			assert.True(t, strings.Contains(string(reference), flag), "%s %s", name, flag)
 		}
 	}
 }
