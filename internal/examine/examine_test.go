@@ -16,8 +16,8 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-const prepare = `mkdir -p /t/gone/deep /t/many; cd /t
-	for f in content grown mode owner moved touched rewritten same linked late gone/deep/f; do echo old >$f; done
+const prepare = `mkdir -p /t/gone/deep /t/many /t/calm; cd /t
+	for f in content grown mode owner moved touched rewritten same linked late gone/deep/f calm/edited calm/same; do echo old >$f; done
 	touch -d '2020-01-01 00:00:00' content; ln -s one link; ln content twin
 	cd many; seq 1000 1999 | xargs touch`
 
@@ -25,7 +25,7 @@ const prepare = `mkdir -p /t/gone/deep /t/many; cd /t
 // and ends with changes that only the journal knows of.
 const change = `cd /t
 	echo new | dd of=content conv=notrunc; touch -d '2020-01-01 00:00:00' content
-	echo more >>grown; chmod 600 mode; chown 7 owner; mv moved new; ln -sfn two link; rm -r gone; mkfifo pipe
+	echo more | tee -a grown >>calm/edited; chmod 600 mode; chown 7 owner; mv moved new; ln -sfn two link; rm -r gone; mkfifo pipe
 	touch touched; ln linked second-name; cp rewritten copy; mv copy rewritten
 	touch "$(printf 'odd\n\033[2J\377 *')" -- -rf
 	cd many; rm 10??; seq 2000 3999 | xargs touch
@@ -58,7 +58,7 @@ func (w *world) diff(ctx context.Context, before, after objectstore.Blob) (lines
 func (w *world) diffListsEveryChange(t *testing.T) {
 	defer w.leavesNoTrace(t)()
 	want := []string{
-		"added file 0 /t/-rf", "changed file 4 /t/content",
+		"added file 0 /t/-rf", "changed file 9 /t/calm/edited", "changed file 4 /t/content",
 		"removed dir 0 /t/gone", "removed dir 0 /t/gone/deep", "removed file 4 /t/gone/deep/f",
 		"changed file 9 /t/grown", "added file 4 /t/journaled", "changed file 4 /t/late", "changed symlink 3 /t/link",
 	}

@@ -115,6 +115,8 @@ func (w *walker) folders(before, after *file, depth int) error {
 		defer func() { _ = unix.Close(fd) }()
 		lists[side] = listing{fd: fd, more: true}
 	}
+	// A folder whose inode is untouched has the entries that it had.
+	lists[0].mirror = before != nil && after != nil && w.untouched(before, after)
 	for parent := len(w.path); ; w.path = w.path[:parent] {
 		a, b, err := w.next(&lists[0], &lists[1])
 		if err != nil || a == nil && b == nil {
@@ -169,7 +171,7 @@ func (w *walker) judge(a, b *file) (Kind, error) {
 		return Added, b.stat()
 	case b == nil:
 		return Removed, a.stat()
-	case a.inode == b.inode && a.mode == b.mode && a.mode != 0 && w.Untouched(a.inode):
+	case w.untouched(a, b):
 		return 0, nil
 	}
 	if err := a.stat(); err != nil {
@@ -182,6 +184,10 @@ func (w *walker) judge(a, b *file) (Kind, error) {
 		return 0, err
 	}
 	return Changed, nil
+}
+
+func (w *walker) untouched(a, b *file) bool {
+	return a.inode != 0 && a.inode == b.inode && a.mode == b.mode && a.mode != 0 && w.Untouched(a.inode)
 }
 
 func newest(a, b *file) *file {

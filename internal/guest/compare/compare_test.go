@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 )
 
@@ -44,6 +45,22 @@ func TestWalkGoesByContentsAndFollowsNoLink(t *testing.T) {
 		`touch d/new d.new touched lost+found/1; chmod 701 . mode; mkfifo pipe; ln -s / root; ln -sfn two link
 		echo 2 >text; touch -r ../a/text text
 		rm -r was-*; mkdir was-file; touch was-file/in; ln -s d was-folder`)))
+}
+
+func TestAnUntouchedFolderIsStillSearched(t *testing.T) {
+	defer func(old int) { listingBudget = old }(listingBudget)
+	listingBudget = 500
+	tr := trees(t, "mkdir d; (cd d; touch $(seq 100 199))", "")
+	tr.After = tr.Before
+	var folder unix.Stat_t
+	require.NoError(t, unix.Stat(filepath.Join(tr.Before, "d"), &folder))
+	asked := map[uint64]bool{}
+	tr.Untouched = func(inode uint64) bool {
+		asked[inode] = true
+		return inode == folder.Ino
+	}
+	require.Empty(t, walk(t, tr))
+	require.Len(t, asked, 101)
 }
 
 func TestHolesEqualZerosAndAreNotRead(t *testing.T) {

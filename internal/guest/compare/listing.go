@@ -28,17 +28,22 @@ type listing struct {
 	entries []entry
 	last    string // the greatest name that has been in entries
 	more    bool   // there may be greater ones
+	mirror  bool   // it equals the newer side's, and so is not read
 }
 
 // next takes the least name from the two listings, and returns its file on each
 // side that has it.
 func (w *walker) next(before, after *listing) (a, b *file, err error) {
 	for _, l := range [...]*listing{before, after} {
-		if len(l.entries) == 0 && l.more {
+		if len(l.entries) == 0 && l.more && !l.mirror {
 			if err := w.fill(l); err != nil {
 				return nil, nil, err
 			}
 		}
+	}
+	if before.mirror {
+		before.entries = after.entries
+		return before.take(), after.take(), nil
 	}
 	order := 0
 	if len(before.entries) > 0 && len(after.entries) > 0 {
