@@ -29,6 +29,8 @@ type Client struct {
 	link *link.Client
 	bulk chan struct{}
 	due  atomic.Uint32 // as guestproto.Survey.Due
+	// cannotTrim is set once the agent has refused a survey.
+	cannotTrim atomic.Bool
 }
 
 // New begins a session, which cancels the calls of any earlier one. It dials

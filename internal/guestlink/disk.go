@@ -4,12 +4,22 @@ import (
 	"context"
 
 	"github.com/sandstate/sandstate/internal/guestproto"
+	"github.com/sandstate/sandstate/schemas"
 )
 
 // Survey writes out the guest's caches to learn where a trim is due. Unlike
 // Sync it may be abandoned or have its error ignored: the next Sync still
 // reports a failed write.
-func (c *Client) Survey(ctx context.Context) error { return c.survey(ctx, guestproto.MethodSurvey) }
+func (c *Client) Survey(ctx context.Context) error {
+	err := c.survey(ctx, guestproto.MethodSurvey)
+	if schemas.CodeOf(err) == schemas.CodeIncompatible {
+		c.cannotTrim.Store(true)
+	}
+	return err
+}
+
+// CanTrim reports true until a Survey has found the agent too old for that.
+func (c *Client) CanTrim() bool { return !c.cannotTrim.Load() }
 
 func (c *Client) survey(ctx context.Context, method guestproto.Method) error {
 	var survey guestproto.Survey

@@ -28,6 +28,9 @@ var errTrimSlow = schemas.Errorf(schemas.CodeUnavailable, "the guest did not lis
 // TrimDue reports whether, as of the latest Sync, a Trim may find something. It
 // costs nothing.
 func (v *VM) TrimDue() bool {
+	if !v.Guest.CanTrim() {
+		return false
+	}
 	for n, disk := range v.disks {
 		if v.due(n, disk) {
 			return true
@@ -81,7 +84,7 @@ func (v *VM) heed(ctx context.Context, giveUp context.CancelCauseFunc) {
 func (v *VM) trim(ctx context.Context, memory bool) (failures error) {
 	// This comes first because a block is free only once its release is
 	// committed, and because blocks that are written during a trim are spared.
-	if err := v.Guest.Survey(ctx); schemas.CodeOf(err) == schemas.CodeIncompatible {
+	if err := v.Guest.Survey(ctx); !v.Guest.CanTrim() {
 		return nil
 	} else if err != nil {
 		return err
