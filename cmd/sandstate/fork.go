@@ -19,7 +19,7 @@ func (a *app) fork() *cobra.Command {
 		Use:   "fork NAME NEW...",
 		Short: "Start new sandboxes that carry on from one",
 		Long: `Start up to 64 new sandboxes with this one's files, processes and environment,
-and clones of its volumes. They outlive it.
+and clones of its volumes, named CHILD-VOLUME. They outlive it.
 
 Each child has its own result. If one cannot be made the others still are, and
 the exit status is 1.`,

@@ -26,7 +26,8 @@ func (a *app) imageCommit() *cobra.Command {
 		Use:   "commit IMAGE SANDBOX",
 		Short: "Make an image of a sandbox",
 		Long: `Make an image of a sandbox's root disk and memory, without its volumes, labels
-and --env settings. Any secret in its files or processes is in the image too.`,
+and --env settings. Any secret in its files or processes is in the image too.
+Of a sandbox that is stopped or has volumes, the image holds only the root disk.`,
 		Example: `  sandstate image commit ready web
   sandstate image commit ready web --at clean --replace`,
 		Args: takes("IMAGE", "SANDBOX"), ValidArgsFunction: inTurn(a.completeOwnImages, a.completeAnySandbox), SuggestFor: []string{"create", "build"},

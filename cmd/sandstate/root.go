@@ -104,7 +104,8 @@ var argumentKinds = map[string]string{
 }
 
 // takes requires the named arguments, of which the last may be [OPTIONAL] or
-// REPEATED... It checks names, so that a bad one is reported even without NATS.
+// REPEATED... It trims names in place and checks them, so that a bad one is
+// reported even without NATS.
 func takes(names ...string) cobra.PositionalArgs {
 	var needed []string
 	for _, name := range names {
@@ -122,7 +123,8 @@ func takes(names ...string) cobra.PositionalArgs {
 		}
 		for i, arg := range args {
 			if kind, isName := argumentKinds[strings.Trim(names[min(i, len(names)-1)], "[].")]; isName {
-				if err := schemas.CheckName(kind, arg); err != nil {
+				args[i] = strings.TrimSpace(arg)
+				if err := schemas.CheckName(kind, args[i]); err != nil {
 					return err
 				}
 			}

@@ -58,6 +58,7 @@ func TestEventsOfCheckpointsForksAndVolumes(t *testing.T) {
 		},
 		`ok=false problem="no answer" ends=4`: {Verification: &schemas.Verification{Problem: "no answer"}, Unpin: 4},
 		`children=a,c failed=b`:               {Children: []schemas.Child{{Name: "a"}, {Name: "b", Error: &schemas.Error{}}, {Name: "c"}}},
+		`children=a`:                          {Children: []schemas.Child{{Name: "a"}}, Pin: &schemas.Pin{}, Spec: &schemas.Spec{Volumes: []schemas.Attachment{{Mount: data}}}},
 		`volume="data:/my data"`:              {Volume: &data},
 		`none -> paused forked_from="web at clean" volume="data:/my data"`: {
 			From: schemas.StateNone, To: schemas.StatePaused,

@@ -78,7 +78,7 @@ func summary(d schemas.SandboxEvent) string {
 	}
 	if d.Volume != nil {
 		add("volume", mounts(*d.Volume))
-	} else if d.Spec != nil {
+	} else if d.Spec != nil && d.Pin == nil { // a pin only repeats them
 		for _, a := range d.Spec.Volumes {
 			add("volume", mounts(a.Mount))
 		}
