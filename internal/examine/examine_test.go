@@ -114,10 +114,15 @@ func (w *world) diffOfAVolumeEndsWithItsContext(t *testing.T) {
 
 func (w *world) diffRefusesADamagedFilesystem(t *testing.T) {
 	damaged := w.tampered(t, "clri /etc")
+	// The kernel lists such a folder without its bad block, and returns no error.
+	skipped := w.tampered(t, "expand_dir /bin", "zap_block -f /bin -p 0x55 0")
 	defer w.leavesNoTrace(t)()
 	_, err := w.diff(patient(t), w.before.Disks[0], damaged)
 	requireError(t, err, schemas.CodeInvalid, `too damaged to compare`)
 	require.ErrorContains(t, err, `"/etc"`)
+	_, err = w.diff(patient(t), objectstore.Blob{}, skipped)
+	requireError(t, err, schemas.CodeInvalid, `too damaged to compare`)
+	require.ErrorContains(t, err, "checksum")
 }
 
 func (w *world) filesystemsTellsDamagedFromMounted(t *testing.T) {

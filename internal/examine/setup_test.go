@@ -118,13 +118,15 @@ func (w *world) blob(t *testing.T, data []byte) objectstore.Blob {
 	return vmmtest.Import(t, w.launcher.Store, path)
 }
 
-// tampered returns the image tiny after a request to debugfs.
-func (w *world) tampered(t *testing.T, request string) objectstore.Blob {
+// tampered returns the image tiny after requests to debugfs.
+func (w *world) tampered(t *testing.T, requests ...string) objectstore.Blob {
 	data, err := os.ReadFile(w.assets.Images["tiny"])
 	require.NoError(t, err)
 	path := filepath.Join(t.TempDir(), "disk")
 	require.NoError(t, os.WriteFile(path, data, 0o600))
-	command(t, "debugfs", "-w", "-R", request, path)
+	for _, request := range requests {
+		command(t, "debugfs", "-w", "-R", request, path)
+	}
 	return vmmtest.Import(t, w.launcher.Store, path)
 }
 

@@ -37,7 +37,7 @@ func compareDisks(before, after string, progress func()) error {
 		trees.Untouched = compare.SameInodes(devices[0], devices[1])
 	}
 	out := bufio.NewWriterSize(os.Stdout, 64<<10)
-	walkErr := trees.Walk(compare.Encode(out))
+	walkErr := watchExt4(func() error { return trees.Walk(compare.Encode(out)) })
 	if err := out.Flush(); err != nil || walkErr == nil {
 		return err
 	}
