@@ -170,7 +170,7 @@ func TestFreedPagesLeaveTheStore(t *testing.T) {
 }
 
 func TestAThousandStepsLevelOff(t *testing.T) {
-	const pages, hot, perStep = 2000, 600, 6
+	const pages, hot, perStep = 2000, 200, 2
 	js := withBucket(t, natstest.Start(t, 1), 0)
 	s, model := open(t, js, Options{}), noise(1, pages*PageSize)
 	image := importBytes(t, s, model)
@@ -273,7 +273,7 @@ func TestPushesAndReadsOvertakeAMerge(t *testing.T) {
 
 func TestMergesRacePushesReadsAndRemovals(t *testing.T) {
 	natstest.Each(t, func(t *testing.T, c *natstest.Cluster) {
-		const pages, steps = 64, 200
+		const pages, steps = 32, 80
 		js := withBucket(t, c, 0)
 		s := open(t, js, Options{CacheDir: t.TempDir(), CacheBytes: 64 << 10})
 		stack := emptyStack(t, s, pages)

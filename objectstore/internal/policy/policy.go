@@ -13,8 +13,9 @@ const (
 
 	// fanIn is the fewest layers that are merged into one.
 	fanIn = 8
-	// overhead is the weight, in pages, of being a layer at all.
-	overhead = 64
+	// overhead is the weight, in pages, of being a layer at all. Much more would let
+	// a few tiny layers outweigh a large one, and have it copied at every merge.
+	overhead = 8
 	// A merge may copy this many inherited pages, or one for every four of the
 	// stack's own, and any number once the stack is deeper than crowded.
 	smallInheritance, crowded = 1024, 24
