@@ -40,9 +40,13 @@ func since(began time.Time) float64 { return float64(time.Since(began).Milliseco
 // benchHost has the default lease, since the benchmarks saturate the machine.
 func (w *world) benchHost(name string) *host { return w.host(name, "--lease", "10s") }
 
+func (w *world) allBytes() float64 {
+	return float64(w.storedBytes(blobStream) + w.storedBytes(schemas.LogStream))
+}
+
 // steps runs n trivial durable steps, and returns what each stored and took.
 func (b *box) steps(n int) (stored, took []float64) {
-	size := func() float64 { return float64(b.w.storedBytes(blobStream) + b.w.storedBytes(schemas.LogStream)) }
+	size := b.w.allBytes
 	for i := range n {
 		before, began := size(), time.Now()
 		b.sh(fmt.Sprintf("echo %d >>notes", i))
@@ -109,25 +113,73 @@ func BenchmarkData(b *testing.B) {
 	require.Less(b, max(in[1], out[1]), 300.0, "an agent stays under 300 MiB")
 }
 
-// BenchmarkHistory restores on a new host after 50 steps and after 500.
+// rounds is how often a benchmark takes each of two times, in turn, for a median.
+const rounds = 7
+
+// BenchmarkHistory restores on an empty host after 10 steps and after 1,000. Its
+// stored bytes are the most that the long-lived sandbox had after a collection,
+// in its steps 501 to 750 and in the 250 that follow.
 func BenchmarkHistory(b *testing.B) {
 	w := newWorld(b, 1)
-	h := w.benchHost("h0")
-	box := w.create("web", schemas.CreateRequest{Image: "base", Memory: 1 << 30})
-	var step, read, restore [2]float64
-	for i, n := range []int{50, 450} {
-		_, times := box.steps(n)
-		step[i] = median(times[n-30:])
-		box.pause()
+	h := w.benchHost("h")
+	var boxes [2]*box
+	var step, stored, logged [2]float64
+	for i, n := range []int{10, 1000} {
+		boxes[i] = w.create(fmt.Sprint("web", i), schemas.CreateRequest{Image: "base", Memory: 1 << 30})
+		for done := 10; done <= n; done += 10 {
+			_, times := boxes[i].steps(10)
+			step[i] = median(times)
+			if quarter := (done - 501) / 250; done > 500 {
+				stored[quarter] = max(stored[quarter], float64(w.collect().KeptBytes))
+				logged[quarter] = float64(w.storedBytes(schemas.LogStream)) / mib
+			}
+		}
+		boxes[i].pause()
+	}
+	for i, box := range boxes {
+		b.Logf("sandbox %d stores %v in %d layers", i, box.usage().StoredBytes, len(box.manifest().Layers(true)))
+	}
+	others := float64(w.collect().KeptBytes - boxes[1].usage().StoredBytes)
+	var read, restore [2][]float64
+	for round := range 2 * rounds {
+		i := round % 2
 		h.destroy()
-		h = w.benchHost(fmt.Sprint("h", i+1))
+		h = w.benchHost(fmt.Sprint("h", round))
 		before, began := w.sentByNATS(), time.Now()
-		box.sh("true")
-		restore[i], read[i] = since(began), (w.sentByNATS()-before)/mib
+		boxes[i].sh("true")
+		restore[i], read[i] = append(restore[i], since(began)), append(read[i], (w.sentByNATS()-before)/mib)
+		boxes[i].pause()
 	}
 	report(b, "step-ms", step[0], step[1])
-	report(b, "restore-MiB", read[0], read[1])
-	report(b, "restore-ms", restore[0], restore[1])
+	report(b, "restore-MiB", median(read[0]), median(read[1]))
+	report(b, "restore-ms", median(restore[0]), median(restore[1]))
+	report(b, "stored-MiB", (stored[0]-others)/mib, (stored[1]-others)/mib)
+	report(b, "log-MiB", logged[0], logged[1])
+}
+
+// BenchmarkFork forks running sandboxes that hold 100 MiB and 1 GiB of data, which
+// does not compress. The bytes include the parent's checkpoint and both logs.
+func BenchmarkFork(b *testing.B) {
+	w := newWorld(b, 1)
+	w.benchHost("a")
+	var parents [2]*box
+	for i, size := range []int64{100 * mib, 1024 * mib} {
+		parents[i] = w.create(fmt.Sprint("web", i), schemas.CreateRequest{Image: "base", Memory: 1 << 30, Disk: 10 << 30})
+		_, err := parents[i].WriteFile(w.ctx, "data", io.LimitReader(rand.NewChaCha8([32]byte{}), size), 0)
+		require.NoError(b, err)
+	}
+	var stored, took [2][]float64
+	for round := range 2 * rounds {
+		i := round % 2
+		before, began := w.allBytes(), time.Now()
+		child := parents[i].fork(schemas.ForkRequest{Names: []string{"child"}})[0]
+		took[i], stored[i] = append(took[i], since(began)), append(stored[i], (w.allBytes()-before)/1024)
+		child.remove()
+	}
+	report(b, "ms", median(took[0]), median(took[1]))
+	report(b, "median-KiB", median(stored[0]), median(stored[1]))
+	report(b, "max-KiB", slices.Max(stored[0]), slices.Max(stored[1]))
+	require.LessOrEqual(b, slices.Max(slices.Concat(stored[:]...)), 1024.0, "a fork stores at most 1 MiB")
 }
 
 // matcher checks what is written to it against a reader.

@@ -85,9 +85,7 @@ func TestOutageOfNATSRollsNothingBack(t *testing.T) {
 }
 
 func TestStepsGoOnThroughTheLossOfAServer(t *testing.T) {
-	if testing.Short() {
-		t.Skip("`make test-long` runs it")
-	}
+	skipIfShort(t)
 	w := newWorld(t, 3)
 	w.host("a", "--lease", "10s")
 	b := w.create("web", schemas.CreateRequest{})

@@ -58,6 +58,31 @@ func TestBadInputIsRefusedAndChangesNothing(t *testing.T) {
 		{"default.sandbox.web.write", `{"path":"/etc","data":"x"}`, "invalid", "/etc"},
 		{"default.sandbox.web.logs", `{"id":"p99"}`, "not_found", "p99"},
 		{"default.sandbox.web.kill", `{"id":"p99","signal":"DIE"}`, "invalid", "DIE"},
+		{"default.sandbox.web.pin", ``, "invalid", "pin"},
+		{"default.sandbox.new.spawn", ``, "invalid", "spawn"},
+		{"default.sandbox.web.checkpoint", `{"name":"auto-3"}`, "invalid", "automatic"},
+		{"default.sandbox.web.checkpoint", `{"comment":"two\nlines"}`, "invalid", "one line"},
+		{"default.sandbox.new.checkpoint", ``, "not_found", "new"},
+		{"default.sandbox.web.rm_checkpoint", `{"checkpoint":"absent"}`, "not_found", "absent"},
+		{"default.sandbox.web.rollback", `{"checkpoint":"absent"}`, "not_found", "absent"},
+		{"default.sandbox.web.diff", `{"checkpoint":"absent"}`, "not_found", "absent"},
+		{"default.sandbox.web.diff", `{"checkpoint":"auto-1","after":"../x:1"}`, "not_found", "again"},
+		{"default.sandbox.web.verify", `{"checkpoint":"absent"}`, "not_found", "absent"},
+		{"default.sandbox.web.fork", `{"names":["a","a"]}`, "invalid", "twice"},
+		{"default.sandbox.web.fork", `{"names":["a"],"at":"absent"}`, "not_found", "absent"},
+		{"default.sandbox.web.attach_volume", `{"volume":"data","path":"/data"}`, "conflict", "stop"},
+		{"default.sandbox.web.detach_volume", `{"volume":"data"}`, "not_found", "data"},
+		{"default.sandbox.new.create", `{"volumes":[{"volume":"absent","path":"/data"}]}`, "not_found", "absent"},
+		{"default.volume.data.create", `{"size":10}`, "invalid", "16MiB"},
+		{"default.volume.data.create", `{"size":"2TiB"}`, "too_large", "1TiB"},
+		{"default.volume.data.grow", `{"size":"1g"}`, "not_found", "data"},
+		{"default.volume.data.rm", ``, "not_found", "data"},
+		{"default.volume.data.pause", ``, "invalid", "grow"},
+		{"default.image.tiny.rm", ``, "conflict", "shared"},
+		{"default.image.tiny.commit", `{"sandbox":"web"}`, "already_exists", "tiny"},
+		{"default.image.mine.commit", `{"sandbox":"absent"}`, "not_found", "absent"},
+		{"default.image.mine.rm", ``, "not_found", "mine"},
+		{"default.storage.some.gc", ``, "not_found", "all"},
 	} {
 		err := failure(t, w.request("sandstate.cmd."+c.subject, c.body))
 		assert.Equal(t, c.code, schemas.CodeOf(err), "%s: %v", c.subject, err)
@@ -185,9 +210,18 @@ func TestTrafficMatchesTheSchemas(t *testing.T) {
 	killed, err = b.Process(killed.ID).Wait(w.ctx)
 	require.NoError(t, err)
 	require.Equal(t, 137, *killed.ExitCode)
-	for _, args := range []string{"ps web", "ls", "hosts", "pause web", "resume web", "stop web", "repair web", "get web", "events web"} {
+	for _, args := range []string{
+		"ps web", "ls", "hosts", "checkpoint create web one", "checkpoint ls web", "diff web one", "verify web", "rollback web one",
+		"checkpoint rm web one", "fork web child", "rm child", "image commit mine web", "image ls", "pause web", "resume web", "stop web",
+		"volume create data --size 16m", "volume attach data web:/data", "volume grow data 32m", "volume detach data web",
+		"volume ls", "volume get data", "volume repair data", "volume rm data", "usage", "gc", "repair web", "get web", "events web",
+	} {
 		w.must(strings.Fields(args)...)
 	}
+
+	_, err = w.client.Image("mine").Get(w.ctx)
+	require.NoError(t, err)
+	w.must("image", "rm", "mine")
 
 	// Published commands that leave no event leave a notice.
 	notices, err := w.conn.SubscribeSync("sandstate.notice.>")
@@ -216,8 +250,10 @@ func TestTrafficMatchesTheSchemas(t *testing.T) {
 		case strings.HasPrefix(m.Subject, "sandstate.cmd."):
 			asked[m.Reply] = [2]string{tokens[3], tokens[len(tokens)-1]}
 			require.NoError(t, schematest.ValidateRequest(tokens[3], tokens[len(tokens)-1], m.Data))
-		case strings.HasPrefix(m.Subject, "sandstate.evt.default."):
+		case strings.HasPrefix(m.Subject, "sandstate.evt.default.sandbox.web."):
 			feed = append(feed, decodeEvent(t, m.Data))
+		case strings.HasPrefix(m.Subject, "sandstate.evt."):
+			require.NoError(t, schematest.ValidateEvent(m.Data))
 		case strings.HasPrefix(m.Subject, "sandstate.notice."):
 			require.NoError(t, schematest.ValidateNotice(m.Data))
 		case strings.HasPrefix(m.Subject, "$KV."+schemas.SandboxBucket):

@@ -209,7 +209,7 @@ func (w *world) projector() *daemon {
 }
 
 // host is a host agent. Unless told otherwise it takes no periodic checkpoint
-// within a test, so that each snapshot is one that the test caused.
+// and collects nothing within a test, so that all that happens is the test's doing.
 type host struct {
 	*daemon
 	name, dir, failpoints string
@@ -222,7 +222,8 @@ func (w *world) host(name string, flags ...string) *host {
 func (w *world) hostIn(dir, name string, flags ...string) *host {
 	w.t.Helper()
 	h := &host{name: name, dir: dir, failpoints: w.t.TempDir()}
-	argv := []string{agent, "host", "--server", w.url, "--name", name, "--dir", dir, "--lease", lease.String(), "--checkpoint-interval", "1h"}
+	argv := []string{agent, "host", "--server", w.url, "--name", name, "--dir", dir, "--lease", lease.String()}
+	argv = append(argv, "--checkpoint-interval", "1h", "--gc-interval", "1h")
 	h.daemon = spawn(w.t, "host "+name, "ready\n", append([]string{"SANDSTATE_FAILPOINTS=" + h.failpoints}, w.env...), append(argv, flags...)...)
 	return h
 }
@@ -240,4 +241,10 @@ func (h *host) destroy() {
 // dieAt has the agent kill itself when it next reaches a failpoint.
 func (h *host) dieAt(point string) {
 	require.NoError(h.t, os.WriteFile(filepath.Join(h.failpoints, point), nil, 0o600))
+}
+
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("`make test-long` runs it")
+	}
 }

@@ -19,7 +19,6 @@ import (
 
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/attach"
-	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/tag"
@@ -60,7 +59,6 @@ func (c *Collector) Collect(ctx context.Context, dryRun bool) (schemas.Collectio
 	if err != nil {
 		return result, fmt.Errorf("list the objects: %w", err)
 	}
-	failpoint.Reach("gc-listed")
 	p, err := c.survey(ctx)
 	if err == nil && !dryRun && c.tidy(ctx, p) {
 		p, err = c.survey(ctx)
@@ -74,7 +72,6 @@ func (c *Collector) Collect(ctx context.Context, dryRun bool) (schemas.Collectio
 	if err != nil {
 		return result, fmt.Errorf("nothing was collected: %w", err)
 	}
-	failpoint.Reach("gc-surveyed")
 	garbage := c.judge(p, objects, &result)
 	if dryRun {
 		return result, nil

@@ -3,7 +3,6 @@ package examine
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/sandstate/sandstate/internal/guest/compare"
 	"github.com/sandstate/sandstate/internal/guest/pid1/tools"
@@ -39,7 +38,7 @@ var (
 // An error of visit ends the diff and is returned as it is. A filesystem that
 // cannot be read, though its layers can, is CodeInvalid.
 func Diff(ctx context.Context, l *vm.Launcher, boot manifest.Manifest, before, after objectstore.Blob, visit func(Change) error) error {
-	if before.Size == after.Size && slices.Equal(before.Layers, after.Layers) {
+	if before.Same(after) {
 		return nil
 	}
 	var disks []objectstore.Blob

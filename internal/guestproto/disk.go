@@ -77,3 +77,7 @@ func (r FreeResult) Validate(req FreeRequest) error {
 	}
 	return nil
 }
+
+// VolumeFolder is the part of a volume's filesystem that commands see. Beside it
+// lies lost+found, which e2fsck demands and initdb refuses.
+const VolumeFolder = "files"

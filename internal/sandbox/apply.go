@@ -188,7 +188,7 @@ func (s State) update(id string, change func(*Process)) State {
 	if p.State != schemas.ProcessRunning {
 		s.Running = without(s.Running, func(q *Process) bool { return q == &p })
 		s.Ended = push(s.Ended, &p, MaxEnded)
-		if i := len(s.Ended) - 1 - Window; i >= 0 {
+		if i := len(s.Ended) - 1 - attributed; i >= 0 {
 			older := *s.Ended[i]
 			older.RequestID, older.Actor, s.Ended[i] = "", "", &older
 		}

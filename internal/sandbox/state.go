@@ -20,6 +20,8 @@ const (
 	MaxEnded = 2 * MaxRunning
 	// Window is how many other keyed commands are remembered.
 	Window = 128
+	// attributed is how many ended processes keep their request id and actor.
+	attributed = 16
 	// MaxRecoveries is how many recoveries may follow one checkpoint.
 	MaxRecoveries = 3
 )
@@ -85,7 +87,7 @@ type Process struct {
 	schemas.Process
 	UID string      `json:"uid"`
 	Key schemas.Key `json:"key"`
-	// RequestID and Actor are dropped once Window more have ended, to save room.
+	// RequestID and Actor are dropped once some more have ended, to save room.
 	RequestID string `json:"requestid,omitempty"`
 	Actor     string `json:"actor,omitempty"`
 	Retry     bool   `json:"retry,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
@@ -145,6 +146,18 @@ func TestTheLargestStateAndItsRecoveryFitInOneMessage(t *testing.T) {
 			}
 			for range sandbox.MaxRunning {
 				s.exec(cause(), true)
+			}
+			distinct := func() schemas.Snapshot {
+				snapshot := s.snapshot()
+				snapshot.Manifest, snapshot.Through, snapshot.TakenAt = id(), 0, dawn.Add(time.Duration(random.Int64N(1e15)))
+				return snapshot
+			}
+			for range sandbox.MaxNamed {
+				s.append(cause(), s.State.Name(schemas.CheckpointRequest{Name: id()[1:], Comment: text()}, distinct()))
+				s.append(cause(), s.State.Verify(0, schemas.Verification{Manifest: s.State.Snapshot.Manifest, Problem: "object " + id() + " is damaged"}))
+			}
+			for range sandbox.MaxPins {
+				s.append(cause(), s.State.Pin("", distinct()))
 			}
 			for s.Sequence()%128 != 126 {
 				s.append(cause(), s.State.WriteFile(file))

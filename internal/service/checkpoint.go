@@ -155,3 +155,20 @@ func (a *attempt) rollBack(ctx context.Context) (any, error) {
 	}
 	return nil, cmp.Or(err, owner.ErrMoved)
 }
+
+// awaitRollback returns once the guest that a rollback has claimed is up, since
+// the event comes first.
+func (a *attempt) awaitRollback(ctx context.Context, sequence uint64) error {
+	s := a.State
+	if s.Owner.Epoch == sequence {
+		_, err := a.route(ctx, &command{address: a.address, verb: verbRecover, requestID: a.requestID, actor: a.actor})
+		v, stale := a.views.fresh(ctx, a.address)
+		if s = v.State; err != nil || stale != nil {
+			return cmp.Or(err, stale)
+		}
+	}
+	if s.LastOwner.Epoch == sequence && (s.Reason == schemas.ReasonStartFailed || s.Reason == schemas.ReasonDamage) {
+		return schemas.Errorf(schemas.CodeInterrupted, "the sandbox is rolled back, and was left %s, since %s", s.Status, s.Detail)
+	}
+	return nil
+}

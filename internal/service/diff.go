@@ -3,7 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
-	"path"
+	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandstate/sandstate/internal/document"
 	"github.com/sandstate/sandstate/internal/examine"
+	"github.com/sandstate/sandstate/internal/guestproto"
 	"github.com/sandstate/sandstate/internal/manifest"
 	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/tag"
@@ -39,8 +40,9 @@ type diffIndex struct {
 }
 
 type storedChanges struct {
-	Version int64                `msgpack:"version"`
-	Changes []schemas.FileChange `msgpack:"changes"`
+	Version int64 `msgpack:"version"`
+	// Changes is the JSON of a [schemas.Diff]'s.
+	Changes []byte `msgpack:"changes"`
 }
 
 func (a *attempt) planDiff(ctx context.Context) (any, error) {
@@ -64,11 +66,12 @@ func (a *attempt) laterPage(ctx context.Context, req *schemas.DiffRequest) (any,
 	if err == nil && index.Of == a.State.UID+" "+req.Checkpoint && n >= 1 && n <= len(index.Pages) {
 		var page storedChanges
 		if page, err = diffPages.Get(ctx, a.Store, index.Pages[n-1]); err == nil {
-			reply := schemas.Diff{Changes: page.Changes}
+			var reply schemas.Diff
 			if n < len(index.Pages) {
 				reply.Next = id + ":" + strconv.Itoa(n+1)
 			}
-			return reply, nil
+			err = json.Unmarshal(page.Changes, &reply.Changes)
+			return reply, err
 		}
 	}
 	if schemas.CodeOf(err) == schemas.CodeUnavailable {
@@ -135,7 +138,13 @@ type pager struct {
 }
 
 func (p *pager) add(ctx context.Context, mount string, c examine.Change) error {
-	name := path.Clean(strings.TrimSuffix(mount, "/") + c.Path)
+	name := c.Path
+	if mount != "/" {
+		inside, shown := strings.CutPrefix(name, "/"+guestproto.VolumeFolder+"/")
+		if name = mount + "/" + inside; !shown {
+			return nil
+		}
+	}
 	change := schemas.FileChange{Path: strings.ToValidUTF8(name, "\uFFFD"), Change: c.Change, Type: c.Type, Size: c.Size}
 	if !utf8.ValidString(name) {
 		change.PathBase64 = []byte(name)
@@ -159,7 +168,11 @@ func (p *pager) turn(ctx context.Context) error {
 	case len(p.index.Pages)+1 == maxDiffPages:
 		return schemas.Errorf(schemas.CodeTooLarge, "the list of changes is over the limit of %v", schemas.Size(maxDiffPages*diffPage))
 	}
-	id, err := diffPages.Put(ctx, p.store, p.owner, storedChanges{diffPages.Version, changes})
+	data, err := protocol.Marshal(changes)
+	if err != nil {
+		return err
+	}
+	id, err := diffPages.Put(ctx, p.store, p.owner, storedChanges{diffPages.Version, data})
 	p.index.Pages = append(p.index.Pages, id)
 	return err
 }

@@ -93,7 +93,7 @@ func (a *attempt) driveFork(ctx context.Context, started uint64) (any, error) {
 func (n *Node) conclude(ctx context.Context, c *command, p pinned, decide func(sandbox.State) sandbox.Change) error {
 	_, err := n.persist(ctx, func() (_ any, err error) {
 		a := attempt{Node: n, command: c}
-		if a.view, err = n.views.fresh(ctx, p.Address); err != nil || a.State.PinAt(p.Sequence) == nil {
+		if a.view, err = n.views.fresh(ctx, p.address()); err != nil || a.State.PinAt(p.Sequence) == nil {
 			return nil, again(err)
 		}
 		return nil, a.append(ctx, c.cause(), decide(a.State))
@@ -167,7 +167,7 @@ func (a *attempt) spawn(ctx context.Context) (any, error) {
 			Confirm: func(ctx context.Context) error { return a.checkPin(ctx, parent) },
 		}
 		c.Spec.Labels, c.Spec.Origin = childLabels(parent.Spec, req.Labels), &parent.Origin
-		c.Spec.Volumes, err = a.clones(ctx, parent.Address.Name, m.Volumes)
+		c.Spec.Volumes, err = a.clones(ctx, parent.Origin.Sandbox, m.Volumes)
 		return c, again(err)
 	})
 }

@@ -47,7 +47,7 @@ func (n *Node) tryImage(ctx context.Context, c *command) (any, error) {
 	case !shared && found.Sequence() != own.Sequence():
 		return nil, events.ErrConflict // it may be a copy of this command that has moved it
 	case commits:
-		return nil, schemas.Errorf(schemas.CodeAlreadyExists, "image %q already exists: choose another name, or ask to replace it", name)
+		return nil, schemas.Errorf(schemas.CodeAlreadyExists, "image %q already exists: choose another name, or give --replace", name)
 	case shared:
 		return nil, schemas.Errorf(schemas.CodeConflict, "image %q is shared by every namespace, and cannot be removed", name)
 	}

@@ -121,6 +121,9 @@ func (a *attempt) outcomeInEvent(ctx context.Context, sequence uint64) (any, err
 	case a.verb == schemas.VerbFork:
 		return schemas.Fork{Children: d.Children}, nil
 	case a.verb == schemas.VerbRollback && d.Checkpoint != nil:
+		if err := a.awaitRollback(ctx, sequence); err != nil {
+			return nil, err
+		}
 		then, err := a.stateAt(ctx, sequence)
 		return schemas.Rollback{Sandbox: then.Describe(a.address), Checkpoint: d.Checkpoint.Name, Undo: d.Undo, Boot: d.Boot}, err
 	}

@@ -72,11 +72,9 @@ func (a *attempt) liveOutput(ctx context.Context, r *owner.Run, id string, from 
 
 // endedOutput reads what is stored of an ended process, without its guest.
 func (a *attempt) endedOutput(ctx context.Context, p *sandbox.Process, from schemas.Cursor) (schemas.Output, error) {
-	if p.UID != a.State.UID || !a.State.Exists() { // its output is erased, or about to be
-		return schemas.Output{Process: p.Process, Cursor: from, Truncated: true}, a.damaged(p)
-	}
+	deleted := p.UID != a.State.UID || !a.State.Exists()
 	if p.Output == "" {
-		if p.State == schemas.ProcessExited && a.State.Status == schemas.StateRunning {
+		if p.State == schemas.ProcessExited && !deleted && a.State.Status == schemas.StateRunning {
 			return schemas.Output{}, errNeedsHost
 		}
 		return schemas.Output{Process: p.Process, Cursor: from, Truncated: true}, a.damaged(p)
@@ -86,7 +84,9 @@ func (a *attempt) endedOutput(ctx context.Context, p *sandbox.Process, from sche
 	}
 	defer a.outputs.Release(1)
 	stored, err := record.GetOutput(ctx, a.Store, p.Output)
-	if err != nil {
+	if deleted && schemas.CodeOf(err) == schemas.CodeCorrupt { // it has been collected
+		return schemas.Output{Process: p.Process, Cursor: from, Truncated: true}, nil
+	} else if err != nil {
 		return schemas.Output{}, err
 	}
 	var epoch uint64 // the one in which it ended

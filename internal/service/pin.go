@@ -32,13 +32,17 @@ func (a *attempt) pinning() keeping {
 
 // pinned is a snapshot that no collection takes, and the sandbox as it was then.
 type pinned struct {
-	Address  schemas.Address  `json:"address"`
-	Sequence uint64           `json:"sequence"`
-	Snapshot schemas.Snapshot `json:"snapshot"`
-	Spec     schemas.Spec     `json:"spec"`
-	Origin   schemas.Origin   `json:"origin"`
+	Namespace string           `json:"namespace"`
+	Sequence  uint64           `json:"sequence"`
+	Snapshot  schemas.Snapshot `json:"snapshot"`
+	Spec      schemas.Spec     `json:"spec"`
+	Origin    schemas.Origin   `json:"origin"`
 	// Base is above every epoch and process number in the snapshot's memory.
 	Base uint64 `json:"base"`
+}
+
+func (p pinned) address() schemas.Address {
+	return schemas.Address{Namespace: p.Namespace, Kind: schemas.KindSandbox, Name: p.Origin.Sandbox}
 }
 
 func (n *Node) pinnedAt(ctx context.Context, address schemas.Address, sequence uint64) (pinned, error) {
@@ -49,7 +53,7 @@ func (n *Node) pinnedAt(ctx context.Context, address schemas.Address, sequence u
 	if d.Pin == nil || d.Spec == nil {
 		return pinned{}, unreadable(sequence)
 	}
-	p := pinned{address, sequence, d.Pin.Snapshot, *d.Spec, schemas.Origin{Sandbox: address.Name, UID: d.UID}, d.Base + sequence}
+	p := pinned{address.Namespace, sequence, d.Pin.Snapshot, *d.Spec, schemas.Origin{Sandbox: address.Name, UID: d.UID}, d.Base + sequence}
 	if d.Checkpoint != nil {
 		p.Origin.Checkpoint = d.Checkpoint.Name
 	}
@@ -87,7 +91,7 @@ func (n *Node) withPin(ctx context.Context, c *command, address schemas.Address,
 
 // checkPin fails unless the pin has lasted until now.
 func (n *Node) checkPin(ctx context.Context, p pinned) error {
-	v, err := n.views.fresh(ctx, p.Address)
+	v, err := n.views.fresh(ctx, p.address())
 	if err == nil && v.State.PinAt(p.Sequence) == nil {
 		return errPinExpired
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/sandstate/sandstate/internal/examine"
@@ -51,7 +50,7 @@ func (a *attempt) verify(ctx context.Context) (any, error) {
 		result := schemas.Verification{Checkpoint: at, Manifest: p.Snapshot.Manifest}
 		quoted, err := a.prove(ctx, p, &result)
 		if schemas.CodeOf(err) == schemas.CodeCorrupt {
-			result.Problem, err = oneLine(err.Error()), nil
+			result.Problem, err = fmt.Sprintf("%.200s", oneLine(err.Error())), nil
 		}
 		if err = cmp.Or(err, a.checkPin(ctx, p)); err != nil {
 			return nil, err
@@ -68,7 +67,10 @@ func verdict(result schemas.Verification, quoted string) (any, error) {
 	if result.OK {
 		return result, nil
 	}
-	return nil, schemas.Errorf(schemas.CodeCorrupt, "%s", strings.TrimSpace("the snapshot failed verification: "+result.Problem+"\n"+quoted))
+	if quoted != "" {
+		quoted = ": " + oneLine(quoted)
+	}
+	return nil, schemas.Errorf(schemas.CodeCorrupt, "the snapshot failed verification: %s%s", result.Problem, quoted)
 }
 
 // prove fills in result. A guest's own words about a problem stay out of that, and

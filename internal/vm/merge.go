@@ -12,7 +12,7 @@ import (
 const (
 	// A layer is rewritten once this share of it is dead. Memory is allowed more,
 	// since it keeps changing and forks share much of it.
-	diskWaste, memoryWaste = 0.25, 0.5
+	diskWaste, memoryWaste = 1.0 / 4, 1.0 / 3
 	// mergeAgain is the pause after a merge has failed, as on a full store.
 	mergeAgain = time.Minute
 	// deep is the depth from which a VM that is coming to rest is merged first.

@@ -14,13 +14,8 @@ import (
 	"github.com/sandstate/sandstate/internal/guestproto"
 )
 
-const (
-	// volumeFolder is the part of a volume's filesystem that commands see.
-	// Beside it lies lost+found, which e2fsck demands and initdb refuses.
-	volumeFolder = "files"
-	// staging is where the whole filesystem is mounted for a moment.
-	staging = "/dev/.volume"
-)
+// staging is where the whole filesystem is mounted for a moment.
+const staging = "/dev/.volume"
 
 // MountVolumes mounts disk i+1 on paths[i], unless it has mounted that disk
 // before. The paths have passed [guestproto.CheckVolumes].
@@ -79,7 +74,7 @@ func (m *Machine) mountVolume(n int, path string) (*disk, error) {
 	if err := grow(device, staging); err != nil {
 		return nil, fmt.Errorf("grow its filesystem: %w", err)
 	}
-	folder := filepath.Join(staging, volumeFolder)
+	folder := filepath.Join(staging, guestproto.VolumeFolder)
 	if err := os.Mkdir(folder, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
