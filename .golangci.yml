@@ -27,10 +27,11 @@ linters:
           files: ["**/schemas/*.go", "!$test"]
           allow: [$gostd]
         rules-do-no-io:
-          files: ["**/internal/sandbox/*.go", "!$test"]
+          files: ["**/internal/sandbox/*.go", "**/internal/volume/*.go", "**/internal/keys/*.go", "!$test"]
           allow:
             [cmp, encoding/json, fmt, maps, slices, strconv, strings, time,
-             github.com/sandstate/sandstate/events, github.com/sandstate/sandstate/schemas]
+             github.com/sandstate/sandstate/events, github.com/sandstate/sandstate/schemas,
+             github.com/sandstate/sandstate/internal/sandbox, github.com/sandstate/sandstate/internal/keys]
         guest-has-no-nats:
           files:
             ["**/cmd/sandstate-guest/*.go", "**/internal/guest/**", "**/internal/guestproto/*.go", "**/internal/link/*.go",
@@ -57,7 +58,9 @@ linters:
             - { pkg: github.com/sandstate/sandstate/internal/owner, desc: it lies above }
             - { pkg: github.com/sandstate/sandstate/internal/service, desc: it lies above }
         decisions-ignore-projections:
-          files: ["**/hostagent/*.go", "**/internal/service/*.go", "**/internal/owner/*.go", "**/internal/lease/*.go", "!$test"]
+          files:
+            ["**/hostagent/*.go", "**/internal/service/*.go", "**/internal/owner/*.go", "**/internal/lease/*.go",
+             "**/internal/attach/*.go", "**/internal/collect/*.go", "!$test"]
           deny:
             - { pkg: github.com/sandstate/sandstate/projector, desc: the log is the only truth }
         msgpack-is-guarded:

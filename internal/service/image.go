@@ -8,7 +8,6 @@ import (
 	"maps"
 
 	"github.com/sandstate/sandstate/events"
-	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/manifest"
 	"github.com/sandstate/sandstate/internal/sandbox"
@@ -89,7 +88,6 @@ func (n *Node) commit(ctx context.Context, c *command, v imageView, p pinned) (a
 		m = manifest.Manifest{Kernel: m.Kernel, Initrd: m.Initrd, Disks: m.Disks[:1]}
 	}
 	d.Manifest, err = manifest.Put(ctx, n.Store, tag.Next(c.address, v.Sequence()), m)
-	failpoint.Reach("image-stored")
 	if err = cmp.Or(err, n.checkPin(ctx, p)); err != nil {
 		return nil, again(err)
 	}
