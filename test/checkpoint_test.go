@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -200,5 +201,52 @@ func TestCommittedImageRestoresWhereItFits(t *testing.T) {
 		warm.requireSteps(1)
 		require.Equal(t, "warm", warm.sh("hostname; echo $TOKEN"))
 		require.Equal(t, "1", cold.sh("cat steps"))
+	})
+}
+
+func TestCopiesOfACommandShareOneOutcome(t *testing.T) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
+		w.host("a")
+		w.host("b")
+		b := w.create("web", schemas.CreateRequest{})
+		commands := [][2]string{
+			{"sandbox.web.checkpoint", `{"name":"one"}`},
+			{"sandbox.web.rollback", `{"checkpoint":"one"}`},
+			{"sandbox.web.fork", `{"names":["child"]}`},
+			{"image.mine.commit", `{"sandbox":"web"}`},
+			{"sandbox.web.stop", ``},
+			{"sandbox.web.rollback", `{"checkpoint":"one"}`},
+			{"sandbox.web.rm_checkpoint", `{"checkpoint":"one"}`},
+			{"sandbox.web.stop", ``},
+			{"volume.data.create", `{"size":"16m"}`},
+			{"sandbox.web.attach_volume", `{"volume":"data","path":"/data"}`},
+			{"volume.data.grow", `{"size":"32m"}`},
+			{"sandbox.web.detach_volume", `{"volume":"data"}`},
+			{"volume.data.rm", ``},
+			{"image.mine.rm", ``},
+		}
+		send := func(i int) string {
+			return string(w.request("sandstate.cmd.default."+commands[i][0], commands[i][1], schemas.HeaderIdempotencyKey, fmt.Sprint("key ", i)).Data)
+		}
+		var first []string
+		for i := range commands {
+			copies := make([]string, 4)
+			var racing sync.WaitGroup
+			for j := range copies {
+				racing.Go(func() { copies[j] = send(i) })
+			}
+			racing.Wait()
+			require.NotContains(t, copies[0], `"error"`, commands[i])
+			require.Equal(t, []string{copies[0], copies[0], copies[0]}, copies[1:], commands[i])
+			first = append(first, copies[0])
+		}
+		logged := w.storedBytes(schemas.LogStream)
+		for i := range commands {
+			require.Equal(t, first[i], send(i), commands[i])
+		}
+		require.Equal(t, logged, w.storedBytes(schemas.LogStream))
+		require.Len(t, b.eventsOf(schemas.EventRolledBack), 2)
+		require.Empty(t, b.state().Pins)
+		requireCode(t, schemas.CodeConflict, failure(t, w.request("sandstate.cmd.default.volume.data.create", ``, schemas.HeaderIdempotencyKey, "key 8")))
 	})
 }

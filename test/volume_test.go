@@ -9,6 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/client"
+	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/logtest"
+	"github.com/sandstate/sandstate/internal/storetest"
+	"github.com/sandstate/sandstate/internal/volume"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -165,4 +169,45 @@ func TestHostDiesAtEachPointOfCreateAndRemoveWithAVolume(t *testing.T) {
 			require.Empty(t, b.state().Pins)
 		}
 	})
+}
+
+func TestDamagedVolumeIsRepairedOrRemoved(t *testing.T) {
+	w := newWorld(t, 1)
+	a := w.host("a")
+	for _, name := range []string{"mended", "removed", "rotten"} {
+		_, err := w.volume(name).Grow(w.ctx, 512*mib)
+		require.NoError(t, err)
+		_, err = w.client.Volume(name).Grow(w.ctx, 1<<30)
+		require.NoError(t, err)
+	}
+	a.destroy()
+	rotten, err := events.NewLog(w.js, volume.Apply).Load(w.ctx, volume.Address("default", "rotten"))
+	require.NoError(t, err)
+	storetest.FlipByte(t, w.js, rotten.State.Head.Layers[0], 0)
+	logtest.Remove(t, w.js, volume.Address("default", "mended"), 2)
+	logtest.Change(t, w.js, volume.Address("default", "removed"), 1)
+	w.host("b")
+
+	listed, err := w.client.Volumes(w.ctx)
+	require.NoError(t, err)
+	require.Contains(t, listed[0].Damage, "event 2")
+	_, err = w.box("web").Create(w.ctx, small(schemas.CreateRequest{Volumes: mounted("mended")}))
+	requireCode(t, schemas.CodeCorrupt, err)
+	_, err = w.client.Collect(w.ctx, schemas.CollectRequest{})
+	require.ErrorContains(t, err, `volume "mended"`)
+
+	mended, err := w.client.Volume("mended").Repair(w.ctx)
+	require.NoError(t, err)
+	require.Equal(t, []any{schemas.StateAvailable, schemas.Size(1 << 30)}, []any{mended.State, mended.Size})
+	_, err = w.client.Volume("rotten").Repair(w.ctx)
+	require.ErrorContains(t, err, rotten.State.Head.Layers[0])
+	w.must("volume", "rm", "removed", "rotten")
+	require.Equal(t, 2, w.collect().FreedObjects)
+
+	w.projector()
+	kv, err := w.js.KeyValue(w.ctx, schemas.VolumeBucket)
+	require.NoError(t, err)
+	entry, err := kv.Get(w.ctx, "default.mended")
+	require.NoError(t, err)
+	require.JSONEq(t, w.must("volume", "get", "mended", "--json"), string(entry.Value()))
 }

@@ -84,21 +84,9 @@ func (a *attempt) driveFork(ctx context.Context, started uint64) (any, error) {
 			return nil, err
 		}
 		failpoint.Reach("fork-made")
-		// Another copy of the command may have finished first, and its outcome counts.
-		return nil, cmp.Or(n.conclude(ctx, &c, parent, func(s sandbox.State) sandbox.Change { return s.FinishFork(started, children) }), owner.ErrMoved)
+		_, err = n.conclude(ctx, &c, parent, func(s sandbox.State) sandbox.Change { return s.FinishFork(started, children) })
+		return nil, cmp.Or(err, owner.ErrMoved)
 	})
-}
-
-// conclude appends the event that ends a pin and settles c, if the pin is still there.
-func (n *Node) conclude(ctx context.Context, c *command, p pinned, decide func(sandbox.State) sandbox.Change) error {
-	_, err := n.persist(ctx, func() (_ any, err error) {
-		a := attempt{Node: n, command: c}
-		if a.view, err = n.views.fresh(ctx, p.address()); err != nil || a.State.PinAt(p.Sequence) == nil {
-			return nil, again(err)
-		}
-		return nil, a.append(ctx, c.cause(), decide(a.State))
-	})
-	return err
 }
 
 // spread chooses a host for each child to try first. Leases lag, so children

@@ -31,8 +31,13 @@ func (n *Node) tryImage(ctx context.Context, c *command) (any, error) {
 		own, err = n.appendImage(ctx, own, c.cause(), schemas.EventReset, schemas.ImageEvent{Detail: damage})
 		return own.State.Describe(c.address), err
 	}
-	found, err := image.Find(ctx, n.Images, namespace, name)
-	shared := err == nil && found.Address().Namespace == image.Shared
+	// A second look at its own log could show what a copy of this command has done.
+	found, shared := own, !own.State.Exists()
+	if damage != "" {
+		err = schemas.Errorf(schemas.CodeCorrupt, "%s: `image rm` still works", damage)
+	} else if shared {
+		found, err = image.Find(ctx, n.Images, image.Shared, name)
+	}
 	switch req, commits := c.request.(*schemas.CommitRequest); {
 	case commits && (schemas.CodeOf(err) == schemas.CodeNotFound || (err == nil && req.Replace)):
 		return n.once(ctx, c, n.Lease.Peers.Hosts(), "", func(ctx context.Context) (any, error) {
@@ -43,8 +48,6 @@ func (n *Node) tryImage(ctx context.Context, c *command) (any, error) {
 		return nil, again(err)
 	case c.verb == schemas.VerbGet:
 		return found.State.Describe(found.Address()), nil
-	case !shared && found.Sequence() != own.Sequence():
-		return nil, events.ErrConflict // it may be a copy of this command that has moved it
 	case commits:
 		return nil, schemas.Errorf(schemas.CodeAlreadyExists, "image %q already exists: choose another name, or give --replace", name)
 	case shared:

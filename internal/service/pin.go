@@ -89,6 +89,23 @@ func (n *Node) withPin(ctx context.Context, c *command, address schemas.Address,
 	return use(p)
 }
 
+// conclude appends the event that ends a pin and settles c. It reports false if
+// the pin has ended, or another copy of c has got there first.
+func (n *Node) conclude(ctx context.Context, c *command, p pinned, decide func(sandbox.State) sandbox.Change) (done bool, err error) {
+	_, err = n.persist(ctx, func() (_ any, err error) {
+		a := attempt{Node: n, command: c}
+		if a.view, err = n.views.fresh(ctx, p.address()); err != nil {
+			return nil, again(err)
+		}
+		first := a.State.CommandByKey(c.keyHash())
+		if done = a.State.PinAt(p.Sequence) != nil && (first == nil || first.Sequence == p.Sequence); !done {
+			return nil, nil
+		}
+		return nil, a.append(ctx, c.cause(), decide(a.State))
+	})
+	return done, err
+}
+
 // checkPin fails unless the pin has lasted until now.
 func (n *Node) checkPin(ctx context.Context, p pinned) error {
 	v, err := n.views.fresh(ctx, p.address())

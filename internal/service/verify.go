@@ -9,6 +9,7 @@ import (
 	"github.com/sandstate/sandstate/internal/examine"
 	"github.com/sandstate/sandstate/internal/guestproto"
 	"github.com/sandstate/sandstate/internal/manifest"
+	"github.com/sandstate/sandstate/internal/owner"
 	"github.com/sandstate/sandstate/internal/record"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/schemas"
@@ -56,8 +57,9 @@ func (a *attempt) verify(ctx context.Context) (any, error) {
 			return nil, err
 		}
 		result.OK, result.At = result.Problem == "", time.Now().UTC()
-		if err := a.conclude(ctx, a.command, p, func(s sandbox.State) sandbox.Change { return s.Verify(p.Sequence, result) }); err != nil {
-			return nil, err
+		done, err := a.conclude(ctx, a.command, p, func(s sandbox.State) sandbox.Change { return s.Verify(p.Sequence, result) })
+		if err != nil || !done {
+			return nil, cmp.Or(err, owner.ErrMoved)
 		}
 		return verdict(result, quoted)
 	})
