@@ -123,12 +123,11 @@ func BenchmarkHistory(b *testing.B) {
 	w := newWorld(b, 1)
 	h := w.benchHost("h")
 	var boxes [2]*box
-	var step, stored, logged [2]float64
+	var stored, logged [2]float64
 	for i, n := range []int{10, 1000} {
 		boxes[i] = w.create(fmt.Sprint("web", i), schemas.CreateRequest{Image: "base", Memory: 1 << 30})
 		for done := 10; done <= n; done += 10 {
-			_, times := boxes[i].steps(10)
-			step[i] = median(times)
+			boxes[i].steps(10)
 			if quarter := (done - 501) / 250; done > 500 {
 				stored[quarter] = max(stored[quarter], float64(w.collect().KeptBytes))
 				logged[quarter] = float64(w.storedBytes(schemas.LogStream)) / mib
@@ -140,7 +139,7 @@ func BenchmarkHistory(b *testing.B) {
 		b.Logf("sandbox %d stores %v in %d layers", i, box.usage().StoredBytes, len(box.manifest().Layers(true)))
 	}
 	others := float64(w.collect().KeptBytes - boxes[1].usage().StoredBytes)
-	var read, restore [2][]float64
+	var read, restore, step [2][]float64
 	for round := range 2 * rounds {
 		i := round % 2
 		h.destroy()
@@ -148,13 +147,16 @@ func BenchmarkHistory(b *testing.B) {
 		before, began := w.sentByNATS(), time.Now()
 		boxes[i].sh("true")
 		restore[i], read[i] = append(restore[i], since(began)), append(read[i], (w.sentByNATS()-before)/mib)
+		_, times := boxes[i].steps(1)
+		step[i] = append(step[i], times...)
 		boxes[i].pause()
 	}
-	report(b, "step-ms", step[0], step[1])
+	report(b, "step-ms", median(step[0]), median(step[1]))
 	report(b, "restore-MiB", median(read[0]), median(read[1]))
 	report(b, "restore-ms", median(restore[0]), median(restore[1]))
 	report(b, "stored-MiB", (stored[0]-others)/mib, (stored[1]-others)/mib)
 	report(b, "log-MiB", logged[0], logged[1])
+	require.Less(b, stored[1]-others, 1.25*(stored[0]-others), "the stored bytes have levelled off")
 }
 
 // BenchmarkFork forks running sandboxes that hold 100 MiB and 1 GiB of data, which
