@@ -20,7 +20,7 @@ import (
 )
 
 // systemFolder is in the cache. Its number must rise when its contents change.
-const systemFolder = "emulated-host-1"
+const systemFolder = "emulated-host-2"
 
 // The files of that folder.
 const (
@@ -30,8 +30,8 @@ const (
 )
 
 var (
-	// QEMU is for the tests across drivers.
-	systemPackages = []string{"kmod", "procps", "qemu-system-x86", "strace"}
+	// QEMU is for the tests across drivers, and e2fsprogs makes volumes.
+	systemPackages = []string{"e2fsprogs", "kmod", "procps", "qemu-system-x86", "strace"}
 	kernelPackage  = regexp.MustCompile(`^linux-(image|binary|modules)-`)
 	kvmModule      = regexp.MustCompile(`^(irqbypass|ccp|kvm|kvm-amd)\.ko`)
 )
