@@ -252,6 +252,8 @@ func TestPruneDropsOnlyWhatIsGone(t *testing.T) {
 			require.NoError(t, s.Prune(ctx))
 			require.Equal(t, keptBytes, s.Stats().CachedBytes)
 		}
+		s.Forget(importBytes(t, s, noise(3, 4*frameBytes)).Layers)
+		require.Equal(t, keptBytes, s.Stats().CachedBytes)
 		stack, err := s.OpenBlob(ctx, kept)
 		require.NoError(t, err)
 		s.disk.Remove(kept.Layers[0])

@@ -31,6 +31,20 @@ func (s *Store) Prune(ctx context.Context) error {
 	return nil
 }
 
+// Forget drops from the disk cache what it has of these objects. It does no
+// network I/O.
+func (s *Store) Forget(ids []string) {
+	gone := make(map[string]bool, len(ids))
+	for _, id := range ids {
+		gone[id] = true
+	}
+	for name, id := range s.cachedFiles() {
+		if gone[id] {
+			s.disk.Remove(name)
+		}
+	}
+}
+
 // noteNonce records whose frames are cached under a nonce. The cached index says
 // so too, but may be evicted long before frames that are in use.
 func (s *Store) noteNonce(nonce []byte, id string) {

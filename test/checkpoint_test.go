@@ -3,11 +3,13 @@ package test
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/client"
+	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/storetest"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -249,4 +251,38 @@ func TestCopiesOfACommandShareOneOutcome(t *testing.T) {
 		require.Empty(t, b.state().Pins)
 		requireCode(t, schemas.CodeConflict, failure(t, w.request("sandstate.cmd.default.volume.data.create", ``, schemas.HeaderIdempotencyKey, "key 8")))
 	})
+}
+
+func TestLongWorkEndsBesideABusySandbox(t *testing.T) {
+	skipIfShort(t)
+	w := newWorld(t, 1)
+	w.host("a")
+	w.host("b")
+	b := w.create("web", schemas.CreateRequest{})
+	b.checkpoint("lost")
+	lost := b.get().Snapshot.Manifest
+	for range sandbox.KeepNewest {
+		b.sh("true")
+	}
+	var over atomic.Bool
+	busy := background(func() (_ any, err error) {
+		for !over.Load() && err == nil {
+			_, err = b.try("true")
+		}
+		return nil, err
+	})
+	// The checkpoint ages out while the client is still sending copies.
+	newest, err := b.Checkpoints(w.ctx)
+	require.NoError(t, err)
+	_, err = b.Verify(w.ctx, schemas.VerifyRequest{Checkpoint: newest[len(newest)-1].Name})
+	require.NoError(t, err)
+
+	storetest.FlipByte(t, w.js, lost, 0)
+	repaired, err := b.Repair(w.ctx)
+	require.NoError(t, err)
+	require.Contains(t, repaired.Detail, `checkpoint "lost"`)
+	over.Store(true)
+	_, err = busy()
+	require.NoError(t, err)
+	w.collect()
 }

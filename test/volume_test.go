@@ -211,3 +211,35 @@ func TestDamagedVolumeIsRepairedOrRemoved(t *testing.T) {
 	require.NoError(t, err)
 	require.JSONEq(t, w.must("volume", "get", "mended", "--json"), string(entry.Value()))
 }
+
+func TestRepairTakesBackOnlyTheDamagedDisk(t *testing.T) {
+	skipIfShort(t)
+	w := newWorld(t, 1)
+	w.host("a")
+	w.volume("data")
+	b := w.create("web", schemas.CreateRequest{Volumes: mounted("data")})
+	b.sh("echo monday | tee notes >/data/notes")
+	for disk, want := range []string{"monday monday friday", "monday friday monday friday"} {
+		b.sh("echo friday | tee -a notes >>/data/notes")
+		layers := b.manifest().Disks[disk].Layers
+		b.stop()
+		storetest.FlipByte(t, w.js, layers[len(layers)-1], 0)
+		repaired, err := b.Repair(w.ctx)
+		require.NoError(t, err)
+		require.Contains(t, repaired.Detail, []string{"the root disk", `volume "data"`}[disk]+" went back")
+		w.collect()
+		require.Equal(t, want, b.sh("cat notes /data/notes | xargs"))
+	}
+}
+
+func TestRemoveSaysWhenAVolumeMayHaveLostWrites(t *testing.T) {
+	skipIfShort(t)
+	w := newWorld(t, 1)
+	w.host("a")
+	w.volume("data")
+	b := w.create("web", schemas.CreateRequest{Volumes: mounted("data"), Durability: schemas.DurabilityInterval})
+	b.sh("echo unsaved >/data/notes")
+	hang(b)
+	b.remove()
+	require.Contains(t, b.awaitEvent(schemas.EventDeleted, 1).Detail, "may lack")
+}

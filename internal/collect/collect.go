@@ -48,13 +48,20 @@ type Collector struct {
 	known map[schemas.Address]*entry
 }
 
+// Result is what a pass did.
+type Result struct {
+	schemas.Collection
+	// Erased lists the objects that it has removed, or set out to.
+	Erased []string
+}
+
 // Collect makes one pass. It first finishes what dead hosts left half done,
 // unless it is a dry run. Damage that hides what is needed is CodeCorrupt, and
 // nothing is then erased.
-func (c *Collector) Collect(ctx context.Context, dryRun bool) (schemas.Collection, error) {
+func (c *Collector) Collect(ctx context.Context, dryRun bool) (Result, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	result := schemas.Collection{DryRun: dryRun}
+	result := Result{Collection: schemas.Collection{DryRun: dryRun}}
 	objects, err := c.Logs.Store.List(ctx)
 	if err != nil {
 		return result, fmt.Errorf("list the objects: %w", err)
@@ -72,13 +79,16 @@ func (c *Collector) Collect(ctx context.Context, dryRun bool) (schemas.Collectio
 	if err != nil {
 		return result, fmt.Errorf("nothing was collected: %w", err)
 	}
-	garbage := c.judge(p, objects, &result)
+	garbage := c.judge(p, objects, &result.Collection)
 	if dryRun {
 		return result, nil
 	}
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(width)
 	for _, o := range garbage {
+		if o.ID != "" {
+			result.Erased = append(result.Erased, o.ID)
+		}
 		g.Go(func() error { return c.Logs.Store.Remove(ctx, o) })
 	}
 	return result, g.Wait()

@@ -66,6 +66,7 @@ func TestAnUploadIsSparedWhileAnEventMayStillNameIt(t *testing.T) {
 			return names
 		}
 		require.Len(t, left(), len(ids))
+		require.NotEqual(t, tag.Scratch(b.Address()), tag.Scratch(b.Address()), "a new diff must not keep an old one's pages")
 		b.do(b.State.WriteFile(schemas.WriteReply{}))
 		require.ElementsMatch(t, []string{"claim", "scratch", "unborn", "image", "lost"}, left())
 		b.step()

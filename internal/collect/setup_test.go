@@ -62,7 +62,7 @@ func (w *world) collect() schemas.Collection {
 	w.t.Helper()
 	result, err := w.gc.Collect(w.ctx, false)
 	require.NoError(w.t, err)
-	return result
+	return result.Collection
 }
 
 func (w *world) blob(owner string) objectstore.Blob {

@@ -19,6 +19,9 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
+// listPatience allows for a server that sorts millions of subjects for each page.
+const listPatience = time.Minute
+
 // entry is what a pass has to know of one aggregate, as of one of its events.
 type entry struct {
 	// position and digest identify the event's message.
@@ -99,7 +102,7 @@ func (c *Collector) survey(ctx context.Context) (prefix, error) {
 	if err != nil {
 		return prefix{}, err
 	}
-	counts, err := c.leader().Counts(ctx, streams.LogPrefix+">")
+	counts, err := streams.Leader{JS: c.JS, Stream: schemas.LogStream, Patience: listPatience}.Counts(ctx, streams.LogPrefix+">")
 	if err != nil {
 		return prefix{}, err
 	}

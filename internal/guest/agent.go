@@ -103,6 +103,7 @@ func (a *Agent) init(req guestproto.Init) error {
 	if err := a.procs.Init(req.Epoch, req.Env); err != nil {
 		return err
 	}
+	a.procs.Unattend(req.Unattended)
 	a.files.SetEpoch(req.Epoch)
 	if err := a.system.Reseed(req.Entropy); err != nil {
 		return err

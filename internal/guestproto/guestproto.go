@@ -102,6 +102,9 @@ type Init struct {
 	// Volumes are absolute paths: entry i is where the machine's disk i+1 is
 	// mounted. A disk that an earlier Init has mounted is left as it is.
 	Volumes []string `msgpack:"volumes,omitempty"`
+	// Unattended lists processes whose output nobody waits for here, as in a fork.
+	// They are lossless no longer.
+	Unattended []string `msgpack:"unattended,omitempty"`
 }
 
 // Clock is the time to set, in nanoseconds since 1970.

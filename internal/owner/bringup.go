@@ -65,7 +65,9 @@ func (a *actor) bringUp(r *Run, cold bool) (err error) {
 	}
 	ctx, cancel := a.host.Lease.WithTimeout(r.ctx, patience, schemas.Errorf(schemas.CodeUnavailable, "%s", silence))
 	defer cancel()
-	err = r.vm.Guest.Init(ctx, guestproto.Init{Hostname: a.address.Name, UID: s.UID, Epoch: s.Base + r.epoch, Env: env, Volumes: r.vm.Volumes()})
+	err = r.vm.Guest.Init(ctx, guestproto.Init{
+		Hostname: a.address.Name, UID: s.UID, Epoch: s.Base + r.epoch, Env: env, Volumes: r.vm.Volumes(), Unattended: s.Inherited(),
+	})
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

@@ -86,6 +86,17 @@ func (s State) applyInherited(e events.Event, held []schemas.Inherited) State {
 	return s
 }
 
+// Inherited lists the processes that restored memory has brought in, and for which
+// no exec waits.
+func (s State) Inherited() (ids []string) {
+	for _, p := range s.Running {
+		if p.Key.Hash == "" {
+			ids = append(ids, p.ID)
+		}
+	}
+	return ids
+}
+
 // ByStart orders processes by their ids, which are a letter and a rising number.
 func ByStart(p, q *Process) int {
 	return cmp.Or(cmp.Compare(len(p.ID), len(q.ID)), cmp.Compare(p.ID, q.ID))

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,9 +16,11 @@ const (
 	// collectShare keeps automatic collection to a tenth of the time.
 	collectShare = 10
 	// pruneEvery is how often a host looks unasked for erased objects in its cache.
-	pruneEvery = 10 * time.Minute
-	// prunePatience is how long a collection waits for the hosts to do that.
+	pruneEvery = time.Hour
+	// prunePatience is how long a collection waits for the hosts to drop what it names.
 	prunePatience = 5 * time.Second
+	// pruneBatch is how many ids fit in a command.
+	pruneBatch = 8192
 )
 
 // storageAddress is where every collection is sent, whatever its namespace.
@@ -37,23 +40,28 @@ func (n *Node) tryCollect(ctx context.Context, c *command) (any, error) {
 // collect also has the hosts drop their copies of what it erases.
 func (n *Node) collect(ctx context.Context, dryRun bool) (schemas.Collection, error) {
 	result, err := n.Collector.Collect(ctx, dryRun)
-	if dryRun || result.FreedObjects == 0 {
-		return result, err
-	}
 	ctx, cancel := context.WithTimeout(ctx, prunePatience)
 	defer cancel()
 	var told sync.WaitGroup
 	for _, host := range n.Lease.Peers.Hosts() {
-		if host.State == schemas.HostAlive {
-			told.Go(func() { _, _ = n.forward(ctx, host, &command{address: storageAddress, verb: verbPrune}) })
+		if host.State != schemas.HostAlive {
+			continue
 		}
+		told.Go(func() {
+			for ids := range slices.Chunk(result.Erased, pruneBatch) {
+				if c, err := new(command).follow(storageAddress, verbPrune, "", &pruneRequest{ids}); err == nil {
+					_, _ = n.forward(ctx, host, c) // one that misses it finds out by itself
+				}
+			}
+		})
 	}
 	told.Wait()
-	return result, err
+	return result.Collection, err
 }
 
-func (n *Node) prune(ctx context.Context) (any, error) {
-	return n.join(ctx, verbPrune, func(ctx context.Context) (any, error) { return schemas.Empty{}, n.Store.Prune(ctx) })
+// pruneRequest is the body of verbPrune.
+type pruneRequest struct {
+	Erased []string `json:"erased"`
 }
 
 // keepHouse collects garbage while this host is the one to, and prunes its cache.

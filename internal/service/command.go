@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sandstate/sandstate/internal/protocol"
+	"github.com/sandstate/sandstate/internal/repair"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -35,6 +36,7 @@ const (
 
 // peerVerbs describes those that travel with a body.
 var peerVerbs = map[string]protocol.Verb{
+	verbPrune: {Request: reflect.TypeFor[pruneRequest]()},
 	verbPin:   {Request: reflect.TypeFor[pinRequest](), Keyed: true},
 	verbSpawn: {Request: reflect.TypeFor[spawnRequest](), Keyed: true},
 }
@@ -71,6 +73,8 @@ type command struct {
 	replayed bool
 	// flushed says that an rm has tried to stop its sandbox.
 	flushed bool
+	// checker keeps what a repair has read, from one attempt to the next.
+	checker *repair.Checker
 }
 
 // restOf tells one stretch of being paused or stopped from the next.
@@ -89,7 +93,7 @@ func parse(m *nats.Msg, prefix string) (*command, error) {
 	if err := cmp.Or(c.readSubject(strings.TrimPrefix(m.Subject, prefix)), headerErr); err != nil {
 		return c, err
 	}
-	if c.forwarded && (c.verb == verbRecover || c.verb == verbEvict || c.verb == verbPrune) {
+	if c.forwarded && (c.verb == verbRecover || c.verb == verbEvict) {
 		c.key = ""
 		return c, nil
 	}
@@ -214,9 +218,7 @@ func (c *command) keyReused(first schemas.Key) error {
 		"this idempotency key was used for another %s on %s %q: give each request its own", first.Verb, c.address.Kind, c.address.Name)
 }
 
-// operation names the command to the guest, which does nothing twice under one
-// name. It remembers that in the same memory as the effect, so a recovery keeps
-// both or neither.
+// operation is the same for all the copies of one keyed command.
 func (c *command) operation() string { return hash([]byte(c.key + "\n" + c.digest)) }
 
 // cause is for the event that settles the command. A request that may hold

@@ -47,16 +47,13 @@ type storedChanges struct {
 
 func (a *attempt) planDiff(ctx context.Context) (any, error) {
 	req := a.request.(*schemas.DiffRequest)
+	if req.After == "" {
+		return a.inspect(ctx, req.Checkpoint, false, (*attempt).diff)
+	}
 	if err := a.State.CheckExists(a.address.Name); err != nil {
 		return nil, err
 	}
-	if req.After != "" {
-		return a.laterPage(ctx, req)
-	}
-	if _, err := a.State.FindCheckpoint(req.Checkpoint); err != nil {
-		return nil, err
-	}
-	return a.inspect(ctx, schemas.Snapshot{Platform: a.State.Snapshot.Platform}, (*attempt).diff)
+	return a.laterPage(ctx, req)
 }
 
 func (a *attempt) laterPage(ctx context.Context, req *schemas.DiffRequest) (any, error) {

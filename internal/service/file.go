@@ -27,7 +27,7 @@ func (a *attempt) write(ctx context.Context) (any, error) {
 		return nil, err
 	}
 	return r.Write(ctx, a.cause(), a.digest, guestproto.WriteRequest{
-		Transfer: cmp.Or(req.Transfer, a.operation()), Path: req.Path, Tar: req.Tar, Mode: req.Mode,
+		Transfer: a.inGuest(cmp.Or(req.Transfer, a.operation())), Path: req.Path, Tar: req.Tar, Mode: req.Mode,
 		Offset: req.Offset, Data: req.DataBase64, More: req.More,
 	})
 }

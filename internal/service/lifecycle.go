@@ -90,6 +90,8 @@ func (a *attempt) remove(ctx context.Context) (any, error) {
 			return nil, cmp.Or(a.flush(ctx), owner.ErrMoved)
 		}
 		detail = "it could not be stopped first, so its volumes are as in its last snapshot"
+	} else if len(before.Spec.Volumes) > 0 && before.Snapshot.Unsynced {
+		detail = "its guest did not sync for its last snapshot, so its volumes may lack their latest writes"
 	}
 	change := before.Delete(schemas.ReasonRequested, detail)
 	if a.damage != "" {

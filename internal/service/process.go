@@ -143,7 +143,7 @@ func (a *attempt) kill(ctx context.Context) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.Signal(ctx, a.cause(), guestproto.SignalRequest{ID: req.ID, Signal: signal, Operation: a.operation()}); err != nil {
+	if err := r.Signal(ctx, a.cause(), guestproto.SignalRequest{ID: req.ID, Signal: signal, Operation: a.inGuest(a.operation())}); err != nil {
 		return nil, err
 	}
 	if p := r.State().Process(req.ID); p != nil {

@@ -116,7 +116,8 @@ func (n *Node) dispatch(ctx context.Context, c *command) (any, error) {
 	case kind == schemas.KindImage && page != nil:
 		return n.listImages(ctx, namespace, page)
 	case c.verb == verbPrune:
-		return n.prune(ctx)
+		n.Store.Forget(c.request.(*pruneRequest).Erased)
+		return schemas.Empty{}, nil
 	case kind == schemas.KindVolume:
 		return n.persist(ctx, func() (any, error) { return n.tryVolume(ctx, c) })
 	case kind == schemas.KindImage:

@@ -19,16 +19,27 @@ import (
 // VMs do not count towards its memory.
 const maxThrowaway = 2
 
-// inspect does work that takes throwaway VMs, on a host that can run snapshot.
-func (a *attempt) inspect(ctx context.Context, snapshot schemas.Snapshot, work func(*attempt, context.Context) (any, error)) (any, error) {
-	needs := sandbox.State{Snapshot: snapshot}.Needs(false)
-	hosts, err := needs.Place(a.Lease.Peers.Hosts())
-	if err != nil {
+// inspect does work that takes throwaway VMs, on a host that can run a checkpoint
+// or the newest snapshot, with its memory if asked.
+func (a *attempt) inspect(ctx context.Context, checkpoint string, memory bool, work func(*attempt, context.Context) (any, error)) (any, error) {
+	// What is missing now may have been there for a copy that is still at work.
+	snapshot, missing := a.State.Choose(checkpoint)
+	if missing = cmp.Or(a.State.CheckExists(a.address.Name), missing); missing != nil {
+		snapshot = a.State.Snapshot
+	}
+	snapshot.Memory = snapshot.Memory && memory
+	hosts, err := sandbox.State{Snapshot: snapshot}.Needs(false).Place(a.Lease.Peers.Hosts())
+	if err != nil && missing == nil {
 		return nil, again(err)
+	} else if err != nil {
+		hosts = a.Lease.Peers.Hosts()
 	}
 	own := *a // the work may outlast this copy
 	own.command = new(*a.command)
 	return a.once(ctx, a.command, hosts, a.State.LastOwner.Incarnation, func(ctx context.Context) (any, error) {
+		if missing != nil {
+			return nil, missing
+		}
 		if err := own.throwaway.Acquire(ctx, 1); err != nil {
 			return nil, err
 		}
@@ -38,11 +49,7 @@ func (a *attempt) inspect(ctx context.Context, snapshot schemas.Snapshot, work f
 }
 
 func (a *attempt) planVerify(ctx context.Context) (any, error) {
-	snapshot, err := a.State.Choose(a.request.(*schemas.VerifyRequest).Checkpoint)
-	if err = cmp.Or(a.State.CheckExists(a.address.Name), err); err != nil {
-		return nil, err
-	}
-	return a.inspect(ctx, snapshot, (*attempt).verify)
+	return a.inspect(ctx, a.request.(*schemas.VerifyRequest).Checkpoint, true, (*attempt).verify)
 }
 
 func (a *attempt) verify(ctx context.Context) (any, error) {

@@ -73,3 +73,8 @@ func (a *attempt) start(ctx context.Context, cause sandbox.Cause, reason string,
 	r, err := a.Owner.Wake(ctx, a.address, owner.Wake{Seen: a.State, LastAlive: a.claim.RenewedAt, Cause: cause, Reason: reason, Cold: cold})
 	return r, adviseRepair(err)
 }
+
+// inGuest makes a name for the guest, which does nothing twice under one. It
+// remembers that in the same memory as the effect, so a recovery keeps both or
+// neither. A fork has that memory too, and the uid keeps its commands apart.
+func (a *attempt) inGuest(name string) string { return hash([]byte(a.State.UID + "\n" + name)) }

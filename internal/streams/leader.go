@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -50,6 +51,8 @@ type Message struct {
 type Leader struct {
 	JS     jetstream.JetStream
 	Stream string
+	// Patience, if set, replaces the usual few seconds that a query may take.
+	Patience time.Duration
 }
 
 // Last returns the newest message on subject, or nil. It is also nil if that
@@ -154,7 +157,7 @@ func (l Leader) publish(ctx context.Context, msg *nats.Msg, guard jetstream.Publ
 }
 
 func (l Leader) request(ctx context.Context, api string, query, reply any) error {
-	ctx, cancel := context.WithTimeout(ctx, attempt)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(l.Patience, attempt))
 	defer cancel()
 	body, err := json.Marshal(query)
 	if err != nil {

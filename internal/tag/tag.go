@@ -4,6 +4,7 @@
 package tag
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -49,13 +50,13 @@ func Claim(address schemas.Address, epoch, sequence uint64) string {
 // Next tags an upload that only the event after sequence can be the first to name.
 func Next(address schemas.Address, sequence uint64) string { return Claim(address, 0, sequence) }
 
-// Scratch tags what no event will name, and a client is about to read.
-func Scratch(address schemas.Address) string { return Of(address) + "/" + scratch }
+// Scratch makes a new tag for what no event will name, and a client is about to read.
+func Scratch(address schemas.Address) string { return Of(address) + "/" + scratch + "/" + rand.Text() }
 
 // Parse reports false for a tag of any other form.
 func Parse(text string) (Tag, bool) {
 	switch t := strings.Split(text, "/"); {
-	case len(t) == 2 && t[1] == scratch && len(t[0]) == 32:
+	case len(t) == 3 && t[1] == scratch:
 		return Tag{Aggregate: t[0], Scratch: true}, true
 	case len(t) == 3:
 		epoch, badEpoch := strconv.ParseUint(t[1], 10, 64)

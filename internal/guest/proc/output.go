@@ -57,6 +57,21 @@ func (t *Table) look(req guestproto.OutputRequest) (status guestproto.Status, p 
 	return status, p, p.changed, nil
 }
 
+// Unattend lets processes run on without a reader, keeping only their last output.
+func (t *Table) Unattend(ids []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, id := range ids {
+		if p, err := t.find(id); err == nil {
+			for _, s := range []*stream{p.stdout, p.stderr} {
+				s.pass(s.End)
+				s.lossless = false
+			}
+		}
+	}
+	t.room.Broadcast()
+}
+
 // Fetch returns output that a poll has reported, and marks it as served.
 func (t *Table) Fetch(req guestproto.FetchRequest) (guestproto.Output, error) {
 	t.mu.Lock()
