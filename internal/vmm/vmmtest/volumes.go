@@ -53,6 +53,7 @@ func (h *host) volumes(t *testing.T, image manifest.Manifest) {
 	require.Greater(t, h.stored(t, full.Disks[outer]), int64(64*mib))
 	v.machine.Close()
 
+	ctx = patientContext(t) // each VM takes minutes in an emulated host
 	v = h.launch(ctx, t, full, mounts...)
 	require.Equal(t, strconv.Itoa(1+len(mounts)), v.sh("grep -c ^/dev/vd /proc/mounts"), "a restore mounts nothing again")
 	v.sh("echo 1 >/proc/sys/vm/drop_caches; " + sums + "; ls -R /data /v3; echo small >/small; sync; rm /small")
@@ -81,6 +82,7 @@ func (h *host) volumes(t *testing.T, image manifest.Manifest) {
 	v.machine.Close()
 	require.Greater(t, h.stored(t, last.Disks[inner]), int64(4*mib))
 	last.Device = nil
+	ctx = patientContext(t)
 	v = h.launch(ctx, t, last, mounts...)
 	last = v.trimmed()
 	require.Less(t, h.stored(t, last.Disks[inner]), int64(2*mib))
