@@ -66,7 +66,7 @@ func (n *Node) persist(ctx context.Context, try func() (any, error)) (any, error
 		if !errors.Is(err, owner.ErrMoved) && !errors.Is(err, events.ErrConflict) {
 			return reply, err
 		}
-		if period := n.Lease.Period(); time.Since(began) > period/2 && schemas.CodeOf(err) != schemas.CodeUnavailable {
+		if period := n.Lease.Period(); time.Since(began) > period/2 {
 			progress = time.Now()
 		} else if time.Since(progress) > 3*period+stuckGrace {
 			return nil, stuck(err)

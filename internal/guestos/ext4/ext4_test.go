@@ -118,8 +118,8 @@ func TestImpossibleEntriesAreRefused(t *testing.T) {
 
 func TestMoreFilesThanOneGroupHoldsFit(t *testing.T) {
 	var entries []tar.Header
-	for i := range inodesPerGroup {
+	for i := range InodesPerGroup {
 		entries = append(entries, link(tar.TypeSymlink, fmt.Sprintf("%d/%d", i/100, i), "x"))
 	}
-	require.Contains(t, build(t, entries...)("stats -h"), fmt.Sprint("Inodes per group: ", inodesPerGroup))
+	require.Contains(t, build(t, entries...)("stats -h"), fmt.Sprint("Inodes per group: ", InodesPerGroup))
 }

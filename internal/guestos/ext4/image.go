@@ -18,16 +18,16 @@ const (
 	blockSize = 4096
 	groupSize = 128 * mib
 	inodeSize = 256
-	// inodesPerGroup is one inode for each 16 KiB. Growing a file system adds
+	// InodesPerGroup is one inode for each 16 KiB. Growing a file system adds
 	// groups like those it has, so this must hold for a partial group too.
-	inodesPerGroup = 8192
+	InodesPerGroup = 8192
 )
 
-// mkfsConfig replaces the machine's mke2fs.conf, whose defaults may be newer
+// Config replaces the machine's mke2fs.conf, whose defaults may be newer
 // than the guest's kernel. meta_bg lets the file system grow to any size
 // without reserved descriptor blocks, which growing would have to write in
 // every backup group. Large flex groups keep the bitmaps it writes few.
-const mkfsConfig = `[defaults]
+const Config = `[defaults]
 	base_features = sparse_super,large_file,filetype,dir_index,ext_attr
 	default_mntopts = acl,user_xattr
 	enable_periodic_fsck = 0
@@ -81,16 +81,16 @@ func (t *Tree) mkfs(ctx context.Context, scratch, image string, used, inodes int
 		journal *= 2
 	}
 	size := roundUp(used+used/8+journal+16*mib, 16*mib)
-	size = max(size, (inodes+inodes/8)/inodesPerGroup*groupSize+32*mib)
+	size = max(size, (inodes+inodes/8)/InodesPerGroup*groupSize+32*mib)
 	groups := roundUp(size, groupSize) / groupSize
 
 	config := filepath.Join(scratch, "mke2fs.conf")
-	if err := errors.Join(os.WriteFile(config, []byte(mkfsConfig), 0o600), os.WriteFile(image, nil, 0o644), os.Truncate(image, size)); err != nil {
+	if err := errors.Join(os.WriteFile(config, []byte(Config), 0o600), os.WriteFile(image, nil, 0o644), os.Truncate(image, size)); err != nil {
 		return err
 	}
 	number := func(n int64) string { return strconv.FormatInt(n, 10) }
 	cmd := tool.Command(ctx, scratch, "mke2fs", "-q", "-F", "-t", "ext4", "-T", "default", "-m", "0",
-		"-b", number(blockSize), "-I", number(inodeSize), "-N", number(groups*inodesPerGroup),
+		"-b", number(blockSize), "-I", number(inodeSize), "-N", number(groups*InodesPerGroup),
 		"-J", "size="+number(journal/mib), "-E", "lazy_itable_init=0,lazy_journal_init=1,no_copy_xattrs",
 		"-d", t.root.Name(), image)
 	cmd.Env = append(cmd.Env, "MKE2FS_CONFIG="+config)
