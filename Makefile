@@ -36,7 +36,7 @@ test: SHORT := -short
 test test-long: test-packages
 	go build -o .tools/setup/ ./cmd/sandstate
 	@$(MAKE) --no-print-directory -j2 test-guest lint $(nats_dir)/nats
-	GORACE=atexit_sleep_ms=0 go test $(race) -p 2 -timeout 20m $$(go list ./... | grep -v '/test$$')
+	GORACE=atexit_sleep_ms=0 go test $(race) $(SHORT) -p 2 -timeout 30m $$(go list ./... | grep -v '/test$$')
 	PATH="$(nats_dir):$$PATH" go test $(race) $(SHORT) -timeout 1h ./test
 
 # This is setup, on the program as the tests build it, which saves compiling twice.

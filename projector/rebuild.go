@@ -5,6 +5,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -28,8 +30,8 @@ const (
 // replaces wrong values and removes keys that the log does not know. It
 // announces nothing, and is safe beside running projectors.
 //
-// progress, if set, hears how many of a bucket's events are accounted for,
-// from one goroutine at a time. An aggregate with events that are too new is
+// progress, if set, hears how many events are accounted for, from one goroutine
+// at a time. The total grows with each bucket. An aggregate with events that are too new is
 // left as it is, and reported as CodeIncompatible once the rest are done.
 func Rebuild(ctx context.Context, conn *nats.Conn, progress func(done, total uint64)) error {
 	js, err := jetstream.New(conn)
@@ -40,15 +42,27 @@ func Rebuild(ctx context.Context, conn *nats.Conn, progress func(done, total uin
 		progress = func(_, _ uint64) {}
 	}
 	log := streams.Leader{JS: js, Stream: schemas.LogStream}
-	for kind, b := range newKinds(js).buckets {
+	buckets := newKinds(js).buckets
+	var counted uint64
+	var incompatible error
+	for _, kind := range slices.Sorted(maps.Keys(buckets)) {
+		b, before := buckets[kind], counted
 		if _, err := b.ensure(ctx, log); err != nil {
 			return err
 		}
-		if err := rebuild(ctx, log, kind, b, progress); err != nil {
-			return fmt.Errorf("rebuild %s: %w", b.name, err)
+		err := rebuild(ctx, log, kind, b, func(done, total uint64) {
+			counted = before + total
+			progress(before+done, counted)
+		})
+		if err == nil {
+			continue
 		}
+		if err = fmt.Errorf("rebuild %s: %w", b.name, err); schemas.CodeOf(err) != schemas.CodeIncompatible {
+			return err
+		}
+		incompatible = cmp.Or(incompatible, err)
 	}
-	return nil
+	return incompatible
 }
 
 // target is one key that is in the bucket, in the log, or both.

@@ -36,10 +36,13 @@ const change = `cd /t
 func TestOnRealGuests(t *testing.T) {
 	w := newWorld(t, prepare, change)
 	t.Run("DiffListsEveryChange", w.diffListsEveryChange)
+	t.Run("FilesystemsTellsDamagedFromMounted", w.filesystemsTellsDamagedFromMounted)
+	if testing.Short() {
+		return // `make test-long` runs the rest
+	}
 	t.Run("DiffFromNothingEndsWhenAsked", w.diffFromNothingEndsWhenAsked)
 	t.Run("DiffOfAVolumeEndsWithItsContext", w.diffOfAVolumeEndsWithItsContext)
 	t.Run("DiffRefusesADamagedFilesystem", w.diffRefusesADamagedFilesystem)
-	t.Run("FilesystemsTellsDamagedFromMounted", w.filesystemsTellsDamagedFromMounted)
 	t.Run("ALostFrameIsNotBlamedOnTheFilesystem", w.aLostFrameIsNotBlamedOnTheFilesystem)
 	t.Run("AnInitrdWithoutTheToolIsNamed", w.anInitrdWithoutTheToolIsNamed)
 	t.Run("AToolThatHangsIsGivenUp", w.aToolThatHangsIsGivenUp)

@@ -52,9 +52,6 @@ func sparseFile(t testing.TB, size int64) string {
 }
 
 func assets(t testing.TB, images ...string) guestos.Assets {
-	if testing.Short() {
-		t.Skip("boots a VM")
-	}
 	return guestostest.Assets(t, images...)
 }
 

@@ -109,7 +109,7 @@ func adjust(s *schema, d direction) {
 	if slices.Contains(s.Types, "null") && len(s.Types) == 2 {
 		s.Type, s.Types = s.Types[1], nil
 	}
-	if d == outbound && s.Properties != nil {
+	if closed := s.AdditionalProperties != nil && s.AdditionalProperties.Not != nil; closed && d == outbound {
 		s.AdditionalProperties = nil
 	}
 	adjust(s.Items, d)
