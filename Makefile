@@ -31,16 +31,13 @@ demo: setup
 # Instrumented, compression alone would make a boot take ten times as long.
 race := -race -gcflags=github.com/klauspost/compress/...=-race=false
 
-# The end-to-end suite runs by itself, since its VMs want the cores. Its tests spend
-# much of their time waiting out leases, so without the race detector in their
-# agents more of them run at once than two cores would suggest.
+# The end-to-end suite runs by itself, since its VMs want the cores.
 test: SHORT := -short
-test: ABREAST := -parallel 4
 test test-long: test-packages
 	go build -o .tools/setup/ ./cmd/sandstate
 	@$(MAKE) --no-print-directory -j3 test-guest lint $(nats_dir)/nats
-	GORACE=atexit_sleep_ms=0 go test $(race) $(SHORT) -p 3 -timeout 30m $$(go list ./... | grep -v '/test$$')
-	PATH="$(nats_dir):$$PATH" go test $(race) $(SHORT) $(ABREAST) -timeout 1h ./test
+	GORACE=atexit_sleep_ms=0 go test $(race) $(SHORT) -p 2 -timeout 30m $$(go list ./... | grep -v '/test$$')
+	PATH="$(nats_dir):$$PATH" go test $(race) $(SHORT) -timeout 1h ./test
 
 # This is setup, on the program as the tests build it, which saves compiling twice.
 test-guest:

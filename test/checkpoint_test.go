@@ -140,6 +140,7 @@ func TestLongDiffComesInPagesFromAnyHost(t *testing.T) {
 }
 
 func TestVerifyFindsWhatACheckpointHides(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("web", schemas.CreateRequest{})
@@ -172,7 +173,8 @@ func TestVerifyFindsWhatACheckpointHides(t *testing.T) {
 }
 
 func TestCommittedImageRestoresWhereItFits(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		w.host("a")
 		b := w.create("web", schemas.CreateRequest{Env: map[string]string{"TOKEN": "mine"}, Labels: map[string]string{"team": "x"}})
 		b.startCounter()

@@ -151,6 +151,7 @@ func TestOnlyTheImagesRemain(t *testing.T) {
 }
 
 func TestSpaceFreedInTheGuestIsFreedInTheStore(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a", "--checkpoint-interval", "500ms")
 	b := w.create("web", schemas.CreateRequest{})

@@ -33,7 +33,8 @@ func (b *box) stop() {
 }
 
 func TestVolumeOutlivesItsSandboxes(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		data := w.volume("data")
 		first := w.create("first", schemas.CreateRequest{Volumes: mounted("data"), Durability: schemas.DurabilityInterval})

@@ -34,12 +34,12 @@ const change = `cd /t
 	sync; chmod 700 /t/late; echo new | dd of=/t/journaled conv=fsync`
 
 func TestOnRealGuests(t *testing.T) {
+	if testing.Short() {
+		t.Skip("`make test-long` runs it")
+	}
 	w := newWorld(t, prepare, change)
 	t.Run("DiffListsEveryChange", w.diffListsEveryChange)
 	t.Run("FilesystemsTellsDamagedFromMounted", w.filesystemsTellsDamagedFromMounted)
-	if testing.Short() {
-		return // `make test-long` runs the rest
-	}
 	t.Run("DiffFromNothingEndsWhenAsked", w.diffFromNothingEndsWhenAsked)
 	t.Run("DiffOfAVolumeEndsWithItsContext", w.diffOfAVolumeEndsWithItsContext)
 	t.Run("DiffRefusesADamagedFilesystem", w.diffRefusesADamagedFilesystem)

@@ -35,7 +35,7 @@ func (s *suite) onBlockFiles(t *testing.T) {
 	t.Run("ChainOfTwentySnapshots", func(t *testing.T) { h.chainOfTwenty(t, start) })
 	t.Run("FailedUploadInMidChain", func(t *testing.T) { h.failedUpload(t, start) })
 	if testing.Short() {
-		return // the end-to-end suite covers the main paths of these, and `make test-long` runs them
+		return // `make test-long` runs the rest
 	}
 	t.Run("FreedMemoryIsNotStored", func(t *testing.T) { h.freedMemory(t, start) })
 	t.Run("Volumes", func(t *testing.T) { h.volumes(t, image) })
