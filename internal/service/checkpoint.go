@@ -9,6 +9,7 @@ import (
 	"github.com/sandstate/sandstate/internal/rollback"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/tag"
+	"github.com/sandstate/sandstate/objectstore"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -74,7 +75,7 @@ func (a *attempt) checkpoints(ctx context.Context) (any, error) {
 		return nil, err
 	}
 	list := schemas.CheckpointList{Checkpoints: []schemas.Checkpoint{}}
-	needs := map[uint64]map[string]bool{}
+	needs := map[uint64]map[string]objectstore.Object{}
 	for _, c := range s.Checkpoints {
 		out, reach := s.DescribeCheckpoint(c), collect.Reach{Store: a.Store}
 		if err := reach.Snapshot(ctx, c.Snapshot); schemas.CodeOf(err) == schemas.CodeCorrupt {
@@ -89,10 +90,10 @@ func (a *attempt) checkpoints(ctx context.Context) (any, error) {
 		if err != nil {
 			return nil, again(err)
 		}
-		needs[c.Sequence] = map[string]bool{}
+		needs[c.Sequence] = objects
 		for id, o := range objects {
-			needs[c.Sequence][id] = true
-			if out.Total += schemas.Size(o.Bytes); !needs[c.Parent][id] {
+			out.Total += schemas.Size(o.Bytes)
+			if _, shared := needs[c.Parent][id]; !shared {
 				out.Size += schemas.Size(o.Bytes)
 			}
 		}
@@ -161,7 +162,7 @@ func (a *attempt) rollBack(ctx context.Context) (any, error) {
 func (a *attempt) awaitRollback(ctx context.Context, sequence uint64) error {
 	s := a.State
 	if s.Owner.Epoch == sequence {
-		_, err := a.route(ctx, &command{address: a.address, verb: verbRecover, requestID: a.requestID, actor: a.actor})
+		err := a.askRecovery(ctx)
 		v, stale := a.views.fresh(ctx, a.address)
 		if s = v.State; err != nil || stale != nil {
 			return cmp.Or(err, stale)

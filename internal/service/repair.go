@@ -124,8 +124,7 @@ func (a *attempt) resetLog(ctx context.Context) error {
 		return err
 	}
 	a.evict(ctx, before)
-	_, err := a.route(ctx, &command{address: a.address, verb: verbRecover, requestID: a.requestID, actor: a.actor})
-	if err != nil {
+	if err := a.askRecovery(ctx); err != nil {
 		a.Logger.Warn("could not recover a repaired sandbox", "sandbox", a.address.Key(), "error", err)
 	}
 	return nil

@@ -67,6 +67,12 @@ func (n *Node) settle(dead lease.Record) error {
 	return n.Lease.Peers.Settle(n.ctx, dead)
 }
 
+// askRecovery has the sandbox recovered in the course of this command.
+func (a *attempt) askRecovery(ctx context.Context) error {
+	_, err := a.route(ctx, &command{address: a.address, verb: verbRecover, requestID: a.requestID, actor: a.actor})
+	return err
+}
+
 // planRecover sees to it that a running sandbox has a VM, and that no other is
 // claimed by a dead host.
 func (a *attempt) planRecover(ctx context.Context) (any, error) {
