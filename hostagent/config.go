@@ -46,6 +46,7 @@ type Config struct {
 	Memory schemas.Size
 	// CacheSize bounds the cache of layers. The default is 10 GiB.
 	CacheSize schemas.Size
+	Network   Network
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 	// Ready, if set, is called once, when the host serves commands.

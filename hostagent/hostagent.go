@@ -19,6 +19,7 @@ import (
 	"github.com/sandstate/sandstate/internal/hostdir"
 	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/lease"
+	"github.com/sandstate/sandstate/internal/network"
 	"github.com/sandstate/sandstate/internal/owner"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/service"
@@ -33,11 +34,12 @@ import (
 // agent holds what outlasts an incarnation.
 type agent struct {
 	Config
-	js     jetstream.JetStream
-	dir    *hostdir.Dir
-	driver vmm.Driver
-	store  *objectstore.Store
-	files  *blockfile.FS
+	js      jetstream.JetStream
+	dir     *hostdir.Dir
+	driver  vmm.Driver
+	store   *objectstore.Store
+	files   *blockfile.FS
+	network network.Config
 }
 
 // Run serves until ctx ends, then pauses every sandbox and returns. It waits out
@@ -51,6 +53,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	a := &agent{Config: cfg}
+	if a.network, err = cfg.Network.resolve(cfg.Conn); err != nil {
+		return err
+	}
 	if a.js, err = jetstream.New(cfg.Conn); err != nil {
 		return err
 	}
@@ -145,6 +150,7 @@ func (a *agent) incarnate(ctx context.Context) error {
 	launcher := &vm.Launcher{Driver: a.driver, Store: a.store, Files: a.files, Fence: l.Fence, Dir: a.dir.VMs}
 	sandboxes := owner.NewHost(owner.Config{
 		Log: log, Store: a.store, Volumes: volumes, Launcher: launcher, Lease: l, Interval: a.CheckpointInterval, Logger: a.Logger,
+		Network: a.network,
 	})
 	defer sandboxes.Close()
 	node, err := service.Start(service.Config{

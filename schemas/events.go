@@ -18,6 +18,13 @@ const (
 	EventExecSignalled = "exec_signalled"
 	EventExecFinished  = "exec_finished"
 	EventFileWritten   = "file_written"
+	EventFileChanged   = "file_changed"
+
+	EventConfigured     = "configured"
+	EventHeld           = "held"
+	EventEgressDenied   = "egress_denied"
+	EventPreviewCreated = "preview_created"
+	EventPreviewRevoked = "preview_revoked"
 
 	EventCheckpointRemoved = "checkpoint_removed"
 	EventRolledBack        = "rolled_back"
@@ -49,6 +56,8 @@ const (
 	ReasonDamage        = "damage"         // stored data was found damaged
 	ReasonRollback      = "rollback"       // it went back to a checkpoint
 	ReasonExpired       = "expired"        // whoever made a pin has not come back
+	ReasonIdle          = "idle"           // it had been idle for its idle time
+	ReasonStandby       = "standby"        // it had been paused for its standby time
 )
 
 // The ways in which a guest comes up.
@@ -102,6 +111,12 @@ type SandboxEvent struct {
 	Process *ProcessEvent `json:"process,omitempty"`
 	File    *WriteReply   `json:"file,omitempty"`
 	Key     *Key          `json:"key,omitempty"`
+
+	FileChange *FileOperation `json:"file_change,omitempty"`
+	HeldUntil  time.Time      `json:"held_until,omitzero" jsonschema:"absent from held if that ends the hold"`
+	Denied     []Denial       `json:"denied,omitempty"`
+	DeniedMore int            `json:"denied_more,omitempty" jsonschema:"how many more denials the list has no room for"`
+	Preview    *PreviewEvent  `json:"preview,omitempty"`
 }
 
 // Spec is what a sandbox is made of.
@@ -116,6 +131,9 @@ type Spec struct {
 	Env        string            `json:"env,omitempty" jsonschema:"the object that holds the values"`
 	Volumes    []Attachment      `json:"volumes,omitempty" jsonschema:"in the order of their disks"`
 	Origin     *Origin           `json:"origin,omitempty"`
+	Idle       Idle              `json:"idle,omitempty" jsonschema:"never if absent"`
+	Standby    Standby           `json:"standby,omitempty" jsonschema:"forever if absent"`
+	Egress     Egress            `json:"egress,omitempty" jsonschema:"none if absent"`
 }
 
 // Snapshot describes one instant of a sandbox.
@@ -141,6 +159,7 @@ type ProcessEvent struct {
 	ID       string `json:"id"`
 	Detached bool   `json:"detached,omitempty"`
 	Retry    bool   `json:"retry,omitempty"`
+	Traits
 	ExitCode *int   `json:"exit_code,omitempty" jsonschema:"absent from exec_finished if the guest lost the process"`
 	Signal   int    `json:"signal,omitempty"`
 	TimedOut bool   `json:"timed_out,omitempty"`
@@ -168,6 +187,7 @@ type Pin struct {
 	Env      string       `json:"env,omitempty" jsonschema:"the object that holds the environment"`
 	Volumes  []Attachment `json:"volumes,omitempty" jsonschema:"the volumes that it releases: the snapshot has their final contents"`
 	Discard  bool         `json:"discard,omitempty" jsonschema:"they are clones that were never used"`
+	Shape    *Shape       `json:"shape,omitempty" jsonschema:"the snapshot's, if the sandbox has been resized since"`
 }
 
 // Inherited is a process that restored memory brings into the sandbox.
@@ -176,4 +196,5 @@ type Inherited struct {
 	Detached  bool      `json:"detached,omitempty"`
 	StartedAt time.Time `json:"started_at"`
 	Record    string    `json:"record,omitempty" jsonschema:"the object that describes it"`
+	Traits
 }

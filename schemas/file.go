@@ -42,3 +42,10 @@ type ReadReply struct {
 	ModifiedAt time.Time `json:"modified_at"`
 	Dir        bool      `json:"dir,omitempty" jsonschema:"the path is a folder; without tar there is no data"`
 }
+
+// FileOperation is what an event says of a change to a path.
+type FileOperation struct {
+	Verb string `json:"verb"`
+	Path string `json:"path"`
+	To   string `json:"to,omitempty"`
+}

@@ -18,6 +18,23 @@ type ExecRequest struct {
 	Detach      bool              `json:"detach,omitempty" jsonschema:"reply once the start is acknowledged"`
 	Timeout     Duration          `json:"timeout,omitempty" jsonschema:"kill it after running this long"`
 	Retry       bool              `json:"retry,omitempty" jsonschema:"run it again if a recovery loses it"`
+	User        string            `json:"user,omitempty" jsonschema:"a name or uid, and optionally :group; default root"`
+	Terminal    *TerminalSize     `json:"terminal,omitempty" jsonschema:"run it on a terminal of this size; all its output is then stdout"`
+	Hold        bool              `json:"hold,omitempty" jsonschema:"keep the sandbox from pausing for idleness while it runs"`
+	Restart     bool              `json:"restart,omitempty" jsonschema:"run it again after a cold boot; needs detach"`
+}
+
+// TerminalSize is in characters.
+type TerminalSize struct {
+	Rows int `json:"rows,omitempty" jsonschema:"default 24"`
+	Cols int `json:"cols,omitempty" jsonschema:"default 80"`
+}
+
+// Traits are what stays true of a process through pauses, forks and rollbacks.
+type Traits struct {
+	Terminal bool `json:"terminal,omitempty" jsonschema:"it runs on a terminal"`
+	Hold     bool `json:"hold,omitempty" jsonschema:"the sandbox is not idle while it runs"`
+	Restart  bool `json:"restart,omitempty" jsonschema:"it runs again, under the same id, after a cold boot"`
 }
 
 // ProcessState is where a process stands, as the log has it.
@@ -46,6 +63,7 @@ type Process struct {
 	Argv      []string     `json:"argv,omitempty" jsonschema:"given by ps alone, cut after 1KiB"`
 	StartedAt time.Time    `json:"started_at"`
 	EndedAt   time.Time    `json:"ended_at,omitzero"`
+	Traits
 }
 
 // Output is a process with one piece of its output. Each stream's bytes are

@@ -24,6 +24,8 @@ const (
 	VerbStdin  = "stdin"
 	VerbWrite  = "write"
 	VerbRead   = "read"
+	VerbSet    = "set"
+	VerbHold   = "hold"
 
 	VerbCheckpoint       = "checkpoint"
 	VerbCheckpoints      = "checkpoints"
@@ -77,6 +79,11 @@ type Sandbox struct {
 	Memory     Size              `json:"memory"`
 	Disk       Size              `json:"disk"`
 	Durability Durability        `json:"durability"`
+	Idle       Idle              `json:"idle" jsonschema:"how long it may be idle before it pauses, or never"`
+	Standby    Standby           `json:"standby" jsonschema:"how long it stays paused before it is stopped, or forever"`
+	Egress     Egress            `json:"egress" jsonschema:"none, open, or a list joined by commas"`
+	HeldUntil  time.Time         `json:"held_until,omitzero" jsonschema:"when its last hold ends, which may have passed"`
+	StopsAt    time.Time         `json:"stops_at,omitzero" jsonschema:"when its standby ends, if it is paused"`
 	EnvNames   []string          `json:"env_names,omitempty" jsonschema:"the values are never shown"`
 	Volumes    []Mount           `json:"volumes,omitempty"`
 	Origin     *Origin           `json:"origin,omitempty" jsonschema:"set if it is a fork"`
@@ -100,6 +107,9 @@ type CreateRequest struct {
 	Labels     map[string]string `json:"labels,omitempty" jsonschema:"at most 64, with keys and values of up to 256 bytes"`
 	Durability Durability        `json:"durability,omitempty" jsonschema:"step (default) or interval"`
 	Volumes    []Mount           `json:"volumes,omitempty" jsonschema:"at most 8"`
+	Idle       Idle              `json:"idle,omitempty" jsonschema:"pause it once it has been idle this long, or never; default 5m"`
+	Standby    Standby           `json:"standby,omitempty" jsonschema:"stop it once it has been paused this long; default forever"`
+	Egress     Egress            `json:"egress,omitempty" jsonschema:"none, open (default), or a list of names, *.domains and CIDRs"`
 }
 
 // ResumeRequest starts a paused or stopped sandbox.

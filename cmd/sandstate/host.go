@@ -60,4 +60,5 @@ func hostFlags(cmd *cobra.Command, cfg *hostagent.Config) {
 	f.Var(flagtype.Size(&cfg.CacheSize), "cache-size", "the bound on a host's cache of layers (default 10GiB)")
 	f.Var(flagtype.Duration(&cfg.CollectInterval), "gc-interval", "the least time between automatic collections of garbage (default 1m)")
 	f.Var(flagtype.Duration(&cfg.CollectGrace), "gc-grace", "how long a collection spares work that may be abandoned (default 1h)")
+	networkFlags(cmd, &cfg.Network)
 }

@@ -38,7 +38,8 @@ A step that was acknowledged is never lost, and any host carries on from it.`,
 	completeFlag(root, "namespace", cobra.NoFileCompletions)
 
 	group(root, "Sandboxes:", a.create(), a.ls(), a.get(), a.events(), a.pause(), a.resume(), a.stop(), a.rm(), a.repair())
-	group(root, "Processes and files:", a.exec(), a.ps(), a.logs(), a.wait(), a.kill(), a.cp())
+	group(root, "Processes and files:", a.processCommands()...)
+	group(root, "Ports:", a.portCommands()...)
 	group(root, "Checkpoints and forks:", a.checkpoint(), a.rollback(), a.diff(), a.verify(), a.fork())
 	group(root, "Storage:", a.volume(), a.image(), a.usage(), a.gc())
 	group(root, "The service:", a.dev(), a.setup(), a.init(), a.host(), a.projector(), a.hosts(), a.doctor())

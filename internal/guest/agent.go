@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"sync"
 	"syscall"
 	"time"
@@ -35,11 +36,21 @@ type System interface {
 	Free(guestproto.FreeRequest) (guestproto.FreeResult, error)
 }
 
+// part is a group of methods with a state of its own.
+type part struct {
+	methods map[guestproto.Method]method
+	// init and close may be nil. init follows the rest of an Init, which is
+	// repeated within an epoch when the environment changes.
+	init  func(guestproto.Init) error
+	close func()
+}
+
 // Agent answers a host's calls.
 type Agent struct {
 	system  System
 	procs   *proc.Table
 	files   *transfer.Files
+	parts   []part
 	link    *link.Server
 	methods map[guestproto.Method]method
 	initMu  sync.Mutex
@@ -49,6 +60,10 @@ type Agent struct {
 func New(system System, home string) *Agent {
 	a := &Agent{system: system, procs: proc.NewTable(home), files: transfer.New(home)}
 	a.link, a.methods = link.NewServer(a.handle), a.routes()
+	a.parts = []part{a.activity(), a.terminals(), a.paths(), a.network(), a.ports()}
+	for _, p := range a.parts {
+		maps.Copy(a.methods, p.methods)
+	}
 	return a
 }
 
@@ -60,6 +75,11 @@ func (a *Agent) Serve(conn io.ReadWriteCloser) error { return a.link.Serve(conn)
 // have returned.
 func (a *Agent) Close() {
 	a.link.EndSession()
+	for _, p := range a.parts {
+		if p.close != nil {
+			p.close()
+		}
+	}
 	a.files.Close()
 	a.procs.Close()
 }
@@ -113,6 +133,13 @@ func (a *Agent) init(req guestproto.Init) error {
 	}
 	if err := a.system.MountVolumes(req.Volumes); err != nil {
 		return err
+	}
+	for _, p := range a.parts {
+		if p.init != nil {
+			if err := p.init(req); err != nil {
+				return err
+			}
+		}
 	}
 	return a.system.Identify(req.Hostname, req.UID)
 }

@@ -10,11 +10,15 @@ import "fmt"
 
 // Version is the revision of the protocol that this agent speaks. It rises
 // whenever a method or a field is added.
-const Version = 2
+const Version = 3
 
 // VersionVolumes is the first revision whose agent mounts Init.Volumes. An
 // earlier one skips that field, so the host has to ask first.
 const VersionVolumes = 2
+
+// VersionUsers is the first revision whose agent honours Spec.User and
+// Spec.Terminal. An earlier one skips them, so the host has to ask first.
+const VersionUsers = 3
 
 // Limits that both ends enforce.
 const (
@@ -57,6 +61,20 @@ const (
 	MethodRead      Method = 15 // ReadRequest, ReadResult
 	MethodSurvey    Method = 16 // Empty, Survey
 	MethodFree      Method = 17 // FreeRequest, FreeResult
+
+	MethodLoad       Method = 18 // Empty, Load
+	MethodListeners  Method = 19 // Empty, Listeners
+	MethodResize     Method = 20 // ResizeRequest, Empty
+	MethodStat       Method = 21 // StatRequest, FileInfo
+	MethodList       Method = 22 // ListRequest, Listing
+	MethodChange     Method = 23 // ChangeRequest, FileInfo
+	MethodPacketsOut Method = 24 // PacketsRequest, Packets
+	MethodPacketsIn  Method = 25 // Packets, Empty
+	MethodNetwork    Method = 26 // Network, Empty
+	MethodConnect    Method = 27 // ConnectRequest, Empty
+	MethodSend       Method = 28 // SendRequest, SendResult
+	MethodReceive    Method = 29 // ReceiveRequest, Received
+	MethodDisconnect Method = 30 // Target, Empty
 )
 
 var methodNames = [...]string{
@@ -64,7 +82,10 @@ var methodNames = [...]string{
 	MethodCheck: "check", MethodStart: "start", MethodProcesses: "processes",
 	MethodWait: "wait", MethodSignal: "signal", MethodStdin: "stdin", MethodPoll: "poll",
 	MethodFetch: "fetch", MethodForget: "forget", MethodWrite: "write", MethodRead: "read",
-	MethodSurvey: "survey", MethodFree: "free",
+	MethodSurvey: "survey", MethodFree: "free", MethodLoad: "load", MethodListeners: "listeners",
+	MethodResize: "resize", MethodStat: "stat", MethodList: "list", MethodChange: "change",
+	MethodPacketsOut: "packets out", MethodPacketsIn: "packets in", MethodNetwork: "network",
+	MethodConnect: "connect", MethodSend: "send", MethodReceive: "receive", MethodDisconnect: "disconnect",
 }
 
 func (m Method) String() string {

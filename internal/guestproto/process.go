@@ -21,6 +21,16 @@ type Spec struct {
 	// Timeout, if positive, kills the process group once the guest has run
 	// for that long.
 	Timeout time.Duration `msgpack:"timeout,omitempty"`
+	// User is a name or uid, and optionally :group. Empty is root.
+	User string `msgpack:"user,omitempty"`
+	// Terminal, if set, gives the process a terminal in place of its three pipes.
+	Terminal *TerminalSize `msgpack:"terminal,omitempty"`
+}
+
+// TerminalSize is in characters.
+type TerminalSize struct {
+	Rows int `msgpack:"rows"`
+	Cols int `msgpack:"cols"`
 }
 
 // Process is the state of a started [Spec].

@@ -68,6 +68,9 @@ func (a *actor) bringUp(r *Run, cold bool) (err error) {
 	err = r.vm.Guest.Init(ctx, guestproto.Init{
 		Hostname: a.address.Name, UID: s.UID, Epoch: s.Base + r.epoch, Env: env, Volumes: r.vm.Volumes(), Unattended: s.Inherited(),
 	})
+	if err == nil {
+		r.network, err = a.connect(ctx, r)
+	}
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}

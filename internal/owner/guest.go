@@ -17,24 +17,24 @@ const exitGrace = time.Second
 
 // Exec logs and starts a process, and returns its id. A program that cannot
 // start leaves no event. digest is of the request.
-func (r *Run) Exec(ctx context.Context, cause sandbox.Cause, digest string, spec guestproto.Spec, detached, retry bool) (string, error) {
-	check := spec
+func (r *Run) Exec(ctx context.Context, cause sandbox.Cause, digest string, spec guestproto.Spec, p schemas.ProcessEvent) (string, error) {
+	check, again := spec, p.Retry || p.Restart
 	check.Input = nil
 	if err := tell(ctx, r, func(ctx context.Context) error { return r.vm.Guest.Check(ctx, check) }); err != nil {
 		return "", err
 	}
 	request := record.Request{Digest: digest, Exec: &check}
-	if retry {
+	if again {
 		request.Exec = &spec
 	}
 	owner, done := r.uploads.begin()
 	defer done()
-	cause, err := r.describe(ctx, owner, cause, request, retry)
+	cause, err := r.describe(ctx, owner, cause, request, again)
 	if err != nil {
 		return "", err
 	}
 	return onActor(ctx, r, func(a *actor) (string, error) {
-		change, err := a.view.State.StartProcess(detached, retry)
+		change, err := a.view.State.StartProcess(p)
 		if err == nil {
 			err = a.append(cause, change)
 		}

@@ -21,6 +21,7 @@ import (
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/lease"
+	"github.com/sandstate/sandstate/internal/network"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/internal/wait"
@@ -41,6 +42,7 @@ type Config struct {
 	Lease    *lease.Lease
 	// Interval is the most time between the checkpoints of a running sandbox.
 	Interval time.Duration
+	Network  network.Config
 	Logger   *slog.Logger
 }
 

@@ -30,6 +30,9 @@ type Run struct {
 	// fetching bounds the memory that exited processes' output takes.
 	fetching *semaphore.Weighted
 
+	// network is set before state is first published.
+	network *runNetwork
+
 	mu      sync.Mutex
 	watches map[string]*watch
 

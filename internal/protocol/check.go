@@ -73,7 +73,7 @@ func Normalize(v any) error {
 		return cmp.Or(checkPath("path", r.Path), checkOffset(r.Offset),
 			checkTransfer(r.Transfer, r.Tar), normalizeLimit(&r.Limit, schemas.MaxPiece))
 	}
-	return normalizeState(v)
+	return cmp.Or(normalizeState(v), normalizePolicy(v), normalizeTerminal(v), normalizeFile(v), normalizePort(v), normalizeImport(v))
 }
 
 func normalizeCreate(r *schemas.CreateRequest) error {
@@ -81,17 +81,12 @@ func normalizeCreate(r *schemas.CreateRequest) error {
 	r.CPUs = cmp.Or(r.CPUs, 1)
 	r.Memory = wholeMiB(cmp.Or(r.Memory, 1<<30))
 	r.Disk = wholeMiB(cmp.Or(r.Disk, 10<<30))
-	r.Durability = cmp.Or(schemas.Durability(strings.ToLower(strings.TrimSpace(string(r.Durability)))), schemas.DurabilityStep)
-	switch {
-	case r.CPUs < 1:
-		return invalid("cpus must be at least 1")
-	case r.Memory < MinMemory:
-		return invalid("memory must be at least %v: give a unit, as in 512m", schemas.Size(MinMemory))
-	case r.Disk > MaxDisk:
-		return schemas.Errorf(schemas.CodeNoCapacity, "no host can hold a disk of %v: the most is %v", r.Disk, schemas.Size(MaxDisk))
-	case r.Durability != schemas.DurabilityStep && r.Durability != schemas.DurabilityInterval:
-		return invalid("durability must be step or interval, not %.40q", r.Durability)
+	err := cmp.Or(checkShape(r.CPUs, r.Memory, r.Disk), normalizeDurability(&r.Durability), normalizeTimers(&r.Idle, &r.Standby), normalizeEgress(&r.Egress))
+	if err != nil {
+		return err
 	}
+	r.Durability, r.Egress = cmp.Or(r.Durability, schemas.DurabilityStep), cmp.Or(r.Egress, schemas.EgressOpen)
+	r.Idle, r.Standby = cmp.Or(r.Idle, defaultIdle), cmp.Or(r.Standby, schemas.StandbyForever)
 	return cmp.Or(schemas.CheckName("image", r.Image), checkOptional(schemas.KindHost, r.Host), CheckLabels(r.Labels), checkEnv(r.Env, 0), normalizeMounts(r.Volumes))
 }
 
@@ -106,6 +101,11 @@ func normalizeExec(r *schemas.ExecRequest) error {
 		return invalid("stream and detach exclude each other")
 	case r.OpenStdin && !r.Stream && !r.Detach:
 		return invalid("open_stdin needs stream or detach")
+	case r.Restart && !r.Detach:
+		return invalid("restart needs detach")
+	}
+	if err := normalizeTerminal(r); err != nil {
+		return err
 	}
 	total := 0
 	for _, arg := range r.Argv {

@@ -5,6 +5,7 @@ package protocol
 
 import (
 	"reflect"
+	"slices"
 
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -23,7 +24,9 @@ func verb[Request, Reply any](kind, name string, keyed bool, doc string) Verb {
 }
 
 // Verbs lists every command.
-var Verbs = []Verb{
+var Verbs = slices.Concat(sandboxVerbs, terminalVerbs, fileVerbs, portVerbs, volumeVerbs, importVerbs, otherVerbs)
+
+var sandboxVerbs = []Verb{
 	verb[schemas.CreateRequest, schemas.Sandbox](schemas.KindSandbox, schemas.VerbCreate, true, "Create a sandbox and boot it."),
 	verb[schemas.Empty, schemas.Sandbox](schemas.KindSandbox, schemas.VerbGet, false, "Read its state from the log."),
 	verb[schemas.ListRequest, schemas.SandboxList](schemas.KindSandbox, schemas.VerbList, false, "List a namespace's sandboxes, in pages."),
@@ -41,6 +44,8 @@ var Verbs = []Verb{
 	verb[schemas.Empty, schemas.Sandbox](schemas.KindSandbox, schemas.VerbStop, true, "Keep the disks and end every process."),
 	verb[schemas.Empty, schemas.Sandbox](schemas.KindSandbox, schemas.VerbRemove, true, "Delete it, in whatever state it is."),
 	verb[schemas.Empty, schemas.Sandbox](schemas.KindSandbox, schemas.VerbRepair, true, "Check its log and snapshot, and get past any damage."),
+	verb[schemas.SetRequest, schemas.Sandbox](schemas.KindSandbox, schemas.VerbSet, true, "Change its policies, environment, labels or size."),
+	verb[schemas.HoldRequest, schemas.Sandbox](schemas.KindSandbox, schemas.VerbHold, true, "Keep it awake for a time."),
 	verb[schemas.CheckpointRequest, schemas.Checkpoint](schemas.KindSandbox, schemas.VerbCheckpoint, true, "Keep its present state under a name."),
 	verb[schemas.Empty, schemas.CheckpointList](schemas.KindSandbox, schemas.VerbCheckpoints, false, "List the checkpoints that it retains."),
 	verb[schemas.CheckpointRemoveRequest, schemas.Empty](schemas.KindSandbox, schemas.VerbRemoveCheckpoint, true, "Give up a checkpoint."),
@@ -50,12 +55,18 @@ var Verbs = []Verb{
 	verb[schemas.ForkRequest, schemas.Fork](schemas.KindSandbox, schemas.VerbFork, true, "Start new sandboxes that carry on from it."),
 	verb[schemas.Mount, schemas.Sandbox](schemas.KindSandbox, schemas.VerbAttachVolume, true, "Give a stopped sandbox a volume."),
 	verb[schemas.DetachRequest, schemas.Sandbox](schemas.KindSandbox, schemas.VerbDetachVolume, true, "Take a volume from a stopped sandbox."),
+}
+
+var volumeVerbs = []Verb{
 	verb[schemas.VolumeRequest, schemas.Volume](schemas.KindVolume, schemas.VerbCreate, true, "Create an empty ext4 volume."),
 	verb[schemas.Empty, schemas.Volume](schemas.KindVolume, schemas.VerbGet, false, "Read its state from the log."),
 	verb[schemas.PageRequest, schemas.VolumeList](schemas.KindVolume, schemas.VerbList, false, "List a namespace's volumes, in pages."),
 	verb[schemas.VolumeRequest, schemas.Volume](schemas.KindVolume, schemas.VerbGrow, true, "Enlarge one that is available, or whose sandbox is stopped."),
 	verb[schemas.Empty, schemas.Volume](schemas.KindVolume, schemas.VerbRemove, true, "Delete one that is not attached."),
 	verb[schemas.Empty, schemas.Volume](schemas.KindVolume, schemas.VerbRepair, true, "Check its log, and get past any damage."),
+}
+
+var otherVerbs = []Verb{
 	verb[schemas.CommitRequest, schemas.Image](schemas.KindImage, schemas.VerbCommit, true, "Make an image of a sandbox."),
 	verb[schemas.Empty, schemas.Image](schemas.KindImage, schemas.VerbGet, false, "Read its state from the log."),
 	verb[schemas.PageRequest, schemas.ImageList](schemas.KindImage, schemas.VerbList, false, "List the images that a namespace sees, in pages."),

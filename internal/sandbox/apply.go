@@ -34,13 +34,16 @@ func Apply(s State, e events.Event) (State, error) {
 		}
 	case schemas.EventReleased:
 		s.Owner = Owner{}
-	case schemas.EventExecStarted, schemas.EventExecSignalled, schemas.EventExecFinished, schemas.EventFileWritten:
+	case schemas.EventExecStarted, schemas.EventExecSignalled, schemas.EventExecFinished, schemas.EventFileWritten, schemas.EventFileChanged:
 		s = s.applyOperation(e, d)
 	case schemas.EventCreated, schemas.EventStarted, schemas.EventResumed, schemas.EventRecovered, schemas.EventCheckpointed,
 		schemas.EventPaused, schemas.EventStopped, schemas.EventDeleted, schemas.EventReset,
 		schemas.EventCheckpointRemoved, schemas.EventVerified, schemas.EventForkStarted, schemas.EventForked,
 		schemas.EventPinned, schemas.EventUnpinned,
 		schemas.EventVolumeRequested, schemas.EventVolumeAttached, schemas.EventVolumeDetached, schemas.EventVolumeGrown:
+	case schemas.EventEgressDenied:
+	case schemas.EventPreviewCreated, schemas.EventPreviewRevoked:
+		s.Previews = s.Previews.apply(e, d)
 	case schemas.EventRolledBack:
 		s.Unsaved, s.UnsavedMore = nil, 0
 	default:
@@ -87,6 +90,7 @@ func (s State) applyTransition(e events.Event, d schemas.SandboxEvent) State {
 	if d.To == schemas.StateDeleted {
 		s.Snapshot, s.Spec.Env, s.Unsaved, s.UnsavedMore = schemas.Snapshot{}, "", nil, 0
 		s.Spec.Volumes, s.Checkpoints, s.Head, s.Mapped = nil, nil, 0, ""
+		s.Previews = nil
 		s = s.settleCreate(e, d)
 	}
 	return s
@@ -128,7 +132,7 @@ func (s State) applyOperation(e events.Event, d schemas.SandboxEvent) State {
 	switch {
 	case e.Type == schemas.EventExecStarted && d.Process != nil && d.Key != nil:
 		s.Running = append(slices.Clip(s.Running), &Process{
-			Process: schemas.Process{ID: op.Process, State: schemas.ProcessRunning, Detached: d.Process.Detached, StartedAt: e.Time},
+			Process: schemas.Process{ID: op.Process, State: schemas.ProcessRunning, Detached: d.Process.Detached, StartedAt: e.Time, Traits: d.Process.Traits},
 			UID:     s.UID, Key: *d.Key, RequestID: e.RequestID, Actor: e.Actor, Retry: d.Process.Retry, Since: e.Sequence,
 		})
 		return s // Holds says whether it is saved

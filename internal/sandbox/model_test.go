@@ -217,7 +217,7 @@ func (m *model) start(t *rapid.T) {
 }
 
 func (m *model) exec(t *rapid.T) {
-	c, err := m.StartProcess(false, rapid.Bool().Draw(t, "retry"))
+	c, err := m.StartProcess(schemas.ProcessEvent{Detached: false, Retry: rapid.Bool().Draw(t, "retry")})
 	require.NoError(t, err)
 	require.Nil(t, m.Process(c.Data.Process.ID), "a process id came again")
 	m.log(c)

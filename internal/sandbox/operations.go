@@ -8,12 +8,12 @@ import (
 
 // StartProcess logs a process before the guest starts it, so that a recovery
 // can say what it lost. The id is made from the event's sequence.
-func (s State) StartProcess(detached, retry bool) (Change, error) {
+func (s State) StartProcess(p schemas.ProcessEvent) (Change, error) {
 	if len(s.Running) >= MaxRunning {
 		return Change{}, schemas.Errorf(schemas.CodeNoCapacity, "the sandbox already runs %d processes: wait for one, or kill one", MaxRunning)
 	}
 	c := s.change(schemas.EventExecStarted)
-	c.Data.Process = &schemas.ProcessEvent{ID: "p" + strconv.FormatUint(s.Base+s.Sequence+1, 10), Detached: detached, Retry: retry}
+	p.ID, c.Data.Process = "p"+strconv.FormatUint(s.Base+s.Sequence+1, 10), &p
 	return c, nil
 }
 
@@ -45,6 +45,13 @@ func (s State) SignalProcess(id string, signal int) Change {
 func (s State) WriteFile(file schemas.WriteReply) Change {
 	c := s.change(schemas.EventFileWritten)
 	c.Data.File = &file
+	return c
+}
+
+// ChangeFile commits any other change to a path.
+func (s State) ChangeFile(op schemas.FileOperation) Change {
+	c := s.change(schemas.EventFileChanged)
+	c.Data.FileChange = &op
 	return c
 }
 

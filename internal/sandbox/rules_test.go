@@ -141,7 +141,7 @@ func TestRunningProcessesAreLimitedAndNeverForgotten(t *testing.T) {
 	for i := range sandbox.MaxRunning {
 		h.exec(fmt.Sprint(i), false)
 	}
-	_, err := h.StartProcess(false, false)
+	_, err := h.StartProcess(schemas.ProcessEvent{Detached: false, Retry: false})
 	require.Equal(t, schemas.CodeNoCapacity, schemas.CodeOf(err))
 	h.do(h.FinishProcess(schemas.ProcessEvent{ID: h.ProcessByKey("0").ID, ExitCode: new(3)}))
 	require.Equal(t, 3, *h.ProcessByKey("0").ExitCode)
@@ -165,7 +165,10 @@ func TestAnySalvagedStateCanBeResetAndRemoved(t *testing.T) {
 	for _, decide := range []func() sandbox.Change{
 		func() sandbox.Change { return h.Create("uid", spec, image, "host", "i") },
 		func() sandbox.Change { return h.Start(schemas.ReasonRequested, true, nil) },
-		func() sandbox.Change { c, _ := h.StartProcess(false, true); return c },
+		func() sandbox.Change {
+			c, _ := h.StartProcess(schemas.ProcessEvent{Detached: false, Retry: true})
+			return c
+		},
 		func() sandbox.Change { return h.Recover(crash, "next", "i") },
 		func() sandbox.Change { return h.Recovered() },
 		func() sandbox.Change { return h.Pause(schemas.ReasonRequested, h.snapshot()) },

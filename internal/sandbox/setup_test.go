@@ -58,7 +58,7 @@ func (h *history) snapshot() schemas.Snapshot {
 }
 
 func (h *history) exec(key string, retry bool) string {
-	c, err := h.StartProcess(false, retry)
+	c, err := h.StartProcess(schemas.ProcessEvent{Detached: false, Retry: retry})
 	require.NoError(h.t, err)
 	return h.commit(keyed(key), c).Process.ID
 }

@@ -65,6 +65,10 @@ type State struct {
 	Base  uint64 `json:"base,omitempty"`
 	Meter Meter  `json:"meter,omitzero"`
 	Retention
+
+	Previews Previews `json:"previews,omitempty"`
+	// HeldUntil is when the last hold ends.
+	HeldUntil time.Time `json:"held_until,omitzero"`
 }
 
 // Owner is one claim on a sandbox.
@@ -172,7 +176,8 @@ func (s State) Describe(address schemas.Address) schemas.Sandbox {
 		State: cmp.Or(s.Status, schemas.StateNone), Reason: s.Reason, Detail: s.Detail, Sequence: s.Sequence,
 		Labels: s.labels(), Image: s.Spec.Image, CPUs: s.Spec.CPUs, Memory: s.Spec.Memory, Disk: s.Spec.Disk,
 		Durability: s.Spec.Durability, EnvNames: s.Spec.EnvNames, CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt,
-		Origin: s.Spec.Origin,
+		Origin: s.Spec.Origin, Idle: cmp.Or(s.Spec.Idle, schemas.IdleNever), Standby: cmp.Or(s.Spec.Standby, schemas.StandbyForever),
+		Egress: cmp.Or(s.Spec.Egress, schemas.EgressNone), HeldUntil: s.HeldUntil,
 	}
 	for _, a := range s.Spec.Volumes {
 		out.Volumes = append(out.Volumes, a.Mount)

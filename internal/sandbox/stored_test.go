@@ -43,7 +43,7 @@ func (s *stored) append(cause sandbox.Cause, c sandbox.Change) {
 }
 
 func (s *stored) exec(cause sandbox.Cause, retry bool) string {
-	c, err := s.State.StartProcess(retry, retry)
+	c, err := s.State.StartProcess(schemas.ProcessEvent{Detached: retry, Retry: retry})
 	require.NoError(s.t, err)
 	s.append(cause, c)
 	return c.Data.Process.ID

@@ -83,7 +83,7 @@ func (a *attempt) specify(ctx context.Context) (schemas.Spec, imageView, error) 
 	req := a.request.(*schemas.CreateRequest)
 	spec := schemas.Spec{
 		Image: req.Image, CPUs: req.CPUs, Memory: req.Memory, Disk: req.Disk, Durability: req.Durability,
-		Labels: req.Labels, EnvNames: slices.Sorted(maps.Keys(req.Env)),
+		Labels: req.Labels, EnvNames: slices.Sorted(maps.Keys(req.Env)), Idle: req.Idle, Standby: req.Standby, Egress: req.Egress,
 	}
 	found, err := image.Find(ctx, a.Images, a.address.Namespace, req.Image)
 	if err != nil {

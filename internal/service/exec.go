@@ -87,7 +87,7 @@ func (a *attempt) exec(ctx context.Context) (any, error) {
 	var id string
 	if p := a.State.ProcessByKey(a.keyHash()); p != nil {
 		id = p.ID
-	} else if id, err = r.Exec(ctx, a.cause(), a.digest, specOf(req), req.Detach, req.Retry); err != nil {
+	} else if id, err = r.Exec(ctx, a.cause(), a.digest, specOf(req), processOf(req)); err != nil {
 		return nil, err
 	}
 	switch {
@@ -119,10 +119,19 @@ func (a *attempt) exec(ctx context.Context) (any, error) {
 	}
 }
 
+// processOf has a command count as in flight for as long as it runs, even if its
+// caller has gone, unless it may be waiting for that caller's input.
+func processOf(req *schemas.ExecRequest) schemas.ProcessEvent {
+	traits := schemas.Traits{Terminal: req.Terminal != nil, Restart: req.Restart}
+	traits.Hold = req.Hold || (!req.Detach && !req.OpenStdin && !traits.Terminal)
+	return schemas.ProcessEvent{Detached: req.Detach, Retry: req.Retry, Traits: traits}
+}
+
 func specOf(req *schemas.ExecRequest) guestproto.Spec {
 	return guestproto.Spec{
 		Argv: req.Argv, Env: req.Env, Cwd: req.Cwd, Input: req.StdinBase64,
 		OpenStdin: req.OpenStdin, Lossless: req.Stream, Timeout: time.Duration(req.Timeout),
+		User: req.User, Terminal: (*guestproto.TerminalSize)(req.Terminal),
 	}
 }
 

@@ -99,9 +99,13 @@ func handlerOf(verb string) handler {
 		return handler{fromLog: (*attempt).detachVolume}
 	case verbGrowVolume:
 		return handler{fromLog: (*attempt).growVolume}
-	default:
-		panic("no handler for the verb " + verb)
 	}
+	for _, more := range []func(string) handler{fileHandler, terminalHandler, portHandler} {
+		if h := more(verb); h.fromLog != nil {
+			return h
+		}
+	}
+	panic("no handler for the verb " + verb)
 }
 
 func (n *Node) dispatch(ctx context.Context, c *command) (any, error) {

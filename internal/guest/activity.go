@@ -1,0 +1,3 @@
+package guest
+
+func (a *Agent) activity() part { return part{} }

@@ -1,0 +1,3 @@
+package guest
+
+func (a *Agent) network() part { return part{} }

@@ -1,0 +1,3 @@
+package guest
+
+func (a *Agent) ports() part { return part{} }

@@ -1,0 +1,3 @@
+package guest
+
+func (a *Agent) terminals() part { return part{} }

@@ -1,0 +1,5 @@
+package protocol
+
+var fileVerbs []Verb
+
+func normalizeFile(any) error { return nil }

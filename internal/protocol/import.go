@@ -1,0 +1,5 @@
+package protocol
+
+var importVerbs []Verb
+
+func normalizeImport(any) error { return nil }

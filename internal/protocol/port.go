@@ -1,0 +1,5 @@
+package protocol
+
+var portVerbs []Verb
+
+func normalizePort(any) error { return nil }

@@ -1,0 +1,3 @@
+package service
+
+func fileHandler(string) handler { return handler{} }

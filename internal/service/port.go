@@ -1,0 +1,3 @@
+package service
+
+func portHandler(string) handler { return handler{} }

@@ -1,0 +1,3 @@
+package service
+
+func terminalHandler(string) handler { return handler{} }
