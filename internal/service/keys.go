@@ -70,6 +70,13 @@ func unreadable(sequence uint64) error {
 }
 
 func (a *attempt) outcome(ctx context.Context, first *sandbox.Command) (any, error) {
+	if h := handlerOf(a.verb); h.outcome != nil {
+		d, err := a.eventAt(ctx, a.address, first.Sequence)
+		if err != nil {
+			return nil, err
+		}
+		return h.outcome(a, ctx, d)
+	}
 	switch a.verb {
 	case verbPin, schemas.VerbRemoveCheckpoint:
 		return schemas.Empty{}, nil

@@ -41,34 +41,36 @@ type handler struct {
 	fromLog func(*attempt, context.Context) (any, error)
 	// onHost then runs where the sandbox runs, or is to run.
 	onHost func(*attempt, context.Context) (any, error)
+	// outcome, if set, answers a retry from the event that settled the command.
+	outcome func(*attempt, context.Context, schemas.SandboxEvent) (any, error)
 }
 
 func handlerOf(verb string) handler {
 	switch verb {
 	case schemas.VerbCreate:
-		return handler{(*attempt).planCreate, (*attempt).create}
+		return handler{fromLog: (*attempt).planCreate, onHost: (*attempt).create}
 	case schemas.VerbPause:
-		return handler{(*attempt).planPause, (*attempt).pause}
+		return handler{fromLog: (*attempt).planPause, onHost: (*attempt).pause}
 	case schemas.VerbResume:
-		return handler{(*attempt).planResume, (*attempt).resume}
+		return handler{fromLog: (*attempt).planResume, onHost: (*attempt).resume}
 	case schemas.VerbStop:
-		return handler{(*attempt).planStop, (*attempt).stop}
+		return handler{fromLog: (*attempt).planStop, onHost: (*attempt).stop}
 	case verbRecover:
-		return handler{(*attempt).planRecover, (*attempt).recover}
+		return handler{fromLog: (*attempt).planRecover, onHost: (*attempt).recover}
 	case schemas.VerbExec:
-		return handler{(*attempt).planExec, (*attempt).exec}
+		return handler{fromLog: (*attempt).planExec, onHost: (*attempt).exec}
 	case schemas.VerbLogs:
-		return handler{(*attempt).planLogs, (*attempt).logs}
+		return handler{fromLog: (*attempt).planLogs, onHost: (*attempt).logs}
 	case schemas.VerbWait:
-		return handler{(*attempt).planWait, (*attempt).wait}
+		return handler{fromLog: (*attempt).planWait, onHost: (*attempt).wait}
 	case schemas.VerbKill:
-		return handler{(*attempt).planKill, (*attempt).kill}
+		return handler{fromLog: (*attempt).planKill, onHost: (*attempt).kill}
 	case schemas.VerbStdin:
-		return handler{(*attempt).planStdin, (*attempt).stdin}
+		return handler{fromLog: (*attempt).planStdin, onHost: (*attempt).stdin}
 	case schemas.VerbWrite:
-		return handler{(*attempt).planWrite, (*attempt).write}
+		return handler{fromLog: (*attempt).planWrite, onHost: (*attempt).write}
 	case schemas.VerbRead:
-		return handler{(*attempt).needGuest, (*attempt).read}
+		return handler{fromLog: (*attempt).needGuest, onHost: (*attempt).read}
 	case schemas.VerbPS:
 		return handler{fromLog: (*attempt).ps}
 	case schemas.VerbRemove:
@@ -82,7 +84,7 @@ func handlerOf(verb string) handler {
 	case schemas.VerbRemoveCheckpoint:
 		return handler{fromLog: (*attempt).removeCheckpoint}
 	case schemas.VerbRollback:
-		return handler{(*attempt).planRollback, (*attempt).rollBack}
+		return handler{fromLog: (*attempt).planRollback, onHost: (*attempt).rollBack}
 	case schemas.VerbDiff:
 		return handler{fromLog: (*attempt).planDiff}
 	case schemas.VerbVerify:
@@ -90,7 +92,7 @@ func handlerOf(verb string) handler {
 	case schemas.VerbFork:
 		return keeps((*attempt).forking)
 	case verbSpawn:
-		return handler{(*attempt).planSpawn, (*attempt).spawn}
+		return handler{fromLog: (*attempt).planSpawn, onHost: (*attempt).spawn}
 	case verbPin:
 		return keeps((*attempt).pinning)
 	case schemas.VerbAttachVolume:
