@@ -4,6 +4,7 @@
 set -euo pipefail
 PATH=$(cd "$(dirname "$0")/../bin" && pwd):$PATH
 unset NATS_URL NATS_CREDS NATS_CONTEXT SANDSTATE_NAMESPACE
+export SANDSTATE_DNS=127.0.0.1:9 # the guest's lookups stay on this machine
 dir=$(mktemp -d)
 pids=()
 

@@ -32,6 +32,10 @@ func TestMain(m *testing.M) {
 }
 
 func run(m *testing.M) (code int, err error) {
+	// Guests look names up unasked, and no test's traffic leaves the machine.
+	if err := os.Setenv("SANDSTATE_DNS", "127.0.0.1:9"); err != nil {
+		return 0, err
+	}
 	if scratch, err = os.MkdirTemp("", "sandstate-test-"); err != nil {
 		return 0, err
 	}

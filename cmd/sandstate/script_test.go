@@ -28,7 +28,14 @@ const (
 	noExitDelay = "GORACE=atexit_sleep_ms=0"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"sandstate": main}) }
+// TestMain also begins every sandstate that a test or a script runs.
+func TestMain(m *testing.M) {
+	// Guests look names up unasked, and no test's traffic leaves the machine.
+	if err := os.Setenv("SANDSTATE_DNS", "127.0.0.1:9"); err != nil {
+		panic(err)
+	}
+	testscript.Main(m, map[string]func(){"sandstate": main})
+}
 
 // scripts runs a folder of scenarios against the NATS at url.
 func scripts(t *testing.T, dir, url string, env ...string) {
