@@ -4,6 +4,9 @@ import (
 	"archive/tar"
 	"bytes"
 	"fmt"
+	"hash/crc32"
+	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/internal/guestos/tool"
+	"github.com/sandstate/sandstate/internal/rootfs"
 )
 
 // Regular files hold their own name.
@@ -44,8 +48,25 @@ func extract(t *testing.T, entries ...tar.Header) (*Tree, error) {
 func build(t *testing.T, entries ...tar.Header) (ask func(request string) string) {
 	tree, err := extract(t, entries...)
 	require.NoError(t, err)
-	image := filepath.Join(t.TempDir(), "image")
+	return write(t, tree)
+}
+
+func write(t *testing.T, tree *Tree) (ask func(request string) string) {
+	// e2fsck must find nothing to mend even before it has had its turn.
+	unchecked, err := rootfs.TempFile(t.TempDir())
+	require.NoError(t, err)
+	defer unchecked.Close()
+	require.NoError(t, tree.writeUnchecked(t.Context(), unchecked))
+	check := tool.Command(t.Context(), "", "e2fsck", "-fn", "/proc/self/fd/3")
+	check.ExtraFiles = []*os.File{unchecked}
+	report, _, err := tool.Run(t.Context(), check)
+	require.NoError(t, err, report)
+	require.NotContains(t, report, "? no")
+
+	image := filepath.Join(t.TempDir(), "image?")
 	require.NoError(t, tree.WriteImage(t.Context(), image))
+	require.NoError(t, os.Rename(image, image[:len(image)-1]))
+	image = image[:len(image)-1]
 	run := func(name string, args ...string) string {
 		out, _, err := tool.Run(t.Context(), tool.Command(t.Context(), "", name, append(args, image)...))
 		require.NoError(t, err, out)
@@ -106,7 +127,8 @@ func TestEntriesStayInsideTheImage(t *testing.T) {
 
 func TestImpossibleEntriesAreRefused(t *testing.T) {
 	for want, entries := range map[string][]tar.Header{
-		"line break":      {file("a\nwrite /etc/passwd b")},
+		"is a directory":  {file("a/b"), link(tar.TypeLink, "c", "a")},
+		"too long":        {file(strings.Repeat("n", 256))},
 		"symbolic links":  {link(tar.TypeSymlink, "loop", "loop"), file("loop/a")},
 		"not a directory": {file("a"), file("a/b")},
 		"root must be":    {link(tar.TypeSymlink, "..", "/")},
@@ -122,4 +144,93 @@ func TestMoreFilesThanOneGroupHoldsFit(t *testing.T) {
 		entries = append(entries, link(tar.TypeSymlink, fmt.Sprintf("%d/%d", i/100, i), "x"))
 	}
 	require.Contains(t, build(t, entries...)("stats -h"), fmt.Sprint("Inodes per group: ", InodesPerGroup))
+}
+
+func TestNamesStayText(t *testing.T) {
+	ask := build(t, file("a\nwrite x b"), file("\xff\"\r"), file(strings.Repeat("n", 255)))
+	listing := ask("ls -p /")
+	for _, want := range []string{"/a write x b/", "/\xff\" /", strings.Repeat("n", 255)} {
+		require.Contains(t, listing, want)
+	}
+	require.Empty(t, ask("stat /b"))
+}
+
+func TestLinksTimesAndExtendedAttributes(t *testing.T) {
+	const acl = "\x02\x00\x00\x00" + "\x01\x00\x06\x00\xff\xff\xff\xff" + "\x02\x00\x04\x00\x07\x00\x00\x00" +
+		"\x04\x00\x04\x00\xff\xff\xff\xff" + "\x10\x00\x04\x00\xff\xff\xff\xff" + "\x20\x00\x00\x00\xff\xff\xff\xff"
+	rich := file("rich")
+	rich.Format, rich.ModTime = tar.FormatPAX, time.Unix(1<<32+5, 1)
+	rich.PAXRecords = map[string]string{
+		"SCHILY.xattr.user.é": "1", "SCHILY.xattr.security.note": "22222", "SCHILY.xattr.user.empty": "",
+		"SCHILY.xattr.system.posix_acl_access": acl, "SCHILY.xattr.com.apple.provenance": "x",
+	}
+	labelled := link(tar.TypeSymlink, "labelled", "x")
+	labelled.PAXRecords = map[string]string{"SCHILY.xattr.security.selinux": "label"}
+	short, long := strings.Repeat("s", 59), strings.Repeat("l", 60)
+	ask := build(t, rich, labelled, link(tar.TypeSymlink, "short", short), link(tar.TypeSymlink, "long", long), file("lost+found/kept"))
+	for _, want := range []string{"mtime: 0x00000005:00000005", `c3 a9 (1) = "1"`, `security.note (5) = "22222"`, "user.empty (0)", "system.posix_acl_access (28)"} {
+		require.Contains(t, ask("stat /rich"), want)
+	}
+	require.NotContains(t, ask("stat /rich"), "apple")
+	require.Contains(t, ask("stat /labelled"), `Fast link dest: "x"`)
+	require.Contains(t, ask("stat /short"), short)
+	require.Equal(t, long, ask("cat /long"))
+	require.Equal(t, "lost+found/kept", ask("cat /lost+found/kept"))
+
+	rich.PAXRecords = map[string]string{"SCHILY.xattr.user.big": strings.Repeat("x", blockSize)}
+	tree, err := extract(t, rich)
+	require.NoError(t, err)
+	require.ErrorContains(t, tree.WriteImage(t.Context(), filepath.Join(t.TempDir(), "image")), `cannot hold "/rich"`)
+}
+
+func TestLargeFolderIsIndexed(t *testing.T) {
+	tree, err := extract(t)
+	require.NoError(t, err)
+	for i := range 3000 {
+		require.NoError(t, tree.Add(&tar.Header{Typeflag: tar.TypeFifo, Name: fmt.Sprint("many/", i)}, nil))
+	}
+	require.Contains(t, write(t, tree)("htree /many"), "Root node dump")
+}
+
+func TestImageHasChecksumsAndNothingLeftToInitialize(t *testing.T) {
+	tree, err := extract(t, file("a"))
+	require.NoError(t, err)
+	image := filepath.Join(t.TempDir(), "image")
+	require.NoError(t, tree.WriteImage(t.Context(), image))
+	out, _, err := tool.Run(t.Context(), tool.Command(t.Context(), "", "dumpe2fs", image))
+	require.NoError(t, err)
+	require.Contains(t, out, "metadata_csum")
+	require.Contains(t, out, "ITABLE_ZEROED", "or every guest would write the inode tables out")
+}
+
+type zeroReader struct{}
+
+func (zeroReader) Read(p []byte) (int, error) { clear(p); return len(p), nil }
+
+func TestFileAcrossManyGroups(t *testing.T) {
+	content := func() io.Reader {
+		random := rand.NewChaCha8([32]byte{})
+		var parts []io.Reader
+		for range 5 {
+			parts = append(parts, io.LimitReader(zeroReader{}, groupSize), io.LimitReader(random, 5000))
+		}
+		return io.MultiReader(parts...)
+	}
+	tree, err := extract(t)
+	require.NoError(t, err)
+	require.NoError(t, tree.Add(&tar.Header{Typeflag: tar.TypeReg, Name: "big"}, content()))
+	image := filepath.Join(t.TempDir(), "image")
+	require.NoError(t, tree.WriteImage(t.Context(), image))
+	out, _, err := tool.Run(t.Context(), tool.Command(t.Context(), "", "debugfs", "-R", "stat /big", image))
+	require.NoError(t, err)
+	require.Contains(t, out, "ETB0", "the extents do not fit in the inode")
+
+	want, got := crc32.NewIEEE(), crc32.NewIEEE()
+	_, err = io.Copy(want, content())
+	require.NoError(t, err)
+	cat := tool.Command(t.Context(), "", "debugfs", "-R", "cat /big", image)
+	cat.Stdout = got
+	_, _, err = tool.Run(t.Context(), cat)
+	require.NoError(t, err)
+	require.Equal(t, want.Sum32(), got.Sum32())
 }

@@ -1,16 +1,23 @@
+// Package ext4 makes root disk images without privileges.
+//
+// mke2fs makes an empty filesystem, and this package writes the files into it.
+// (mke2fs -d and debugfs search a folder for each of its entries, which takes
+// minutes on a large one.) tune2fs then adds the checksums, and e2fsck checks
+// the whole and indexes its folders.
 package ext4
 
 import (
+	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
+	"os/exec"
 	"strconv"
-	"strings"
+	"time"
 
 	"github.com/sandstate/sandstate/internal/guestos/tool"
+	"github.com/sandstate/sandstate/internal/rootfs"
 )
 
 const (
@@ -40,42 +47,82 @@ const Config = `[defaults]
 	}
 `
 
-// WriteImage writes the tree to a new sparse file, as a file system with
-// little free space that a guest grows at boot. It keeps scratch files beside it.
-func (t *Tree) WriteImage(ctx context.Context, image string) error {
-	scratch, err := os.MkdirTemp(filepath.Dir(image), "mkfs")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(scratch) }()
-	s := script{dir: scratch}
-	var used, inodes int64
-	err = filepath.WalkDir(t.root.Name(), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		info, err := entry.Info()
-		if err != nil {
-			return err
-		}
-		used += roundUp(max(info.Size(), 1), blockSize)
-		inodes++
-		name, err := filepath.Rel(t.root.Name(), path)
-		if err != nil {
-			return err
-		}
-		return s.set(name, info, t.attrs[name])
-	})
-	if err != nil {
-		return err
-	}
-	if err := t.mkfs(ctx, scratch, image, used, inodes); err != nil {
-		return err
-	}
-	return s.run(ctx, image)
+// Tree is the contents of an image in the making.
+type Tree struct {
+	*rootfs.Tree
+	dir string
 }
 
-func (t *Tree) mkfs(ctx context.Context, scratch, image string, used, inodes int64) error {
+// NewTree returns an empty tree. It keeps files that have no name in the folder
+// dir, which it creates if need be.
+func NewTree(dir string) (*Tree, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	tree, err := rootfs.New(dir)
+	return &Tree{tree, dir}, err
+}
+
+// WriteImage is [Tree.Write] to a new file.
+func (t *Tree) WriteImage(ctx context.Context, image string) error {
+	f, err := os.OpenFile(image, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o644)
+	if err != nil {
+		return err
+	}
+	return errors.Join(t.Write(ctx, f), f.Close())
+}
+
+// Write makes an empty file into a sparse image of the tree, as a filesystem
+// with little free space that a guest grows at boot.
+func (t *Tree) Write(ctx context.Context, image *os.File) error {
+	if err := t.writeUnchecked(ctx, image); err != nil {
+		return err
+	}
+	if err := run(ctx, "tune2fs", image, nil, "-O", "metadata_csum"); err != nil {
+		return fmt.Errorf("add checksums: %w", err)
+	}
+	const changed = 1
+	err := run(ctx, "e2fsck", image, nil, "-f", "-p", "-D")
+	if exit, ok := errors.AsType[*exec.ExitError](err); err != nil && (!ok || exit.ExitCode() != changed) {
+		return fmt.Errorf("check the filesystem: %w", err)
+	}
+	return nil
+}
+
+func (t *Tree) writeUnchecked(ctx context.Context, image *os.File) error {
+	if err := t.Folder("lost+found", 0o700); err != nil {
+		return err
+	}
+	p, err := makePlan(t.Tree)
+	if err != nil {
+		return err
+	}
+	if err := t.format(ctx, image, p.blocks*blockSize, int64(len(p.inodes))+firstInode); err != nil {
+		return fmt.Errorf("make the filesystem: %w", err)
+	}
+	d, err := openDisk(image)
+	if err != nil {
+		return err
+	}
+	for _, in := range p.inodes {
+		if err := d.write(ctx, p, in); err != nil {
+			return err
+		}
+	}
+	return d.flush()
+}
+
+// Folder makes name a folder of root's, unless it is a folder already. A link to
+// one will not do.
+func (t *Tree) Folder(name string, mode int64) error {
+	if f := t.Lookup(name); f != nil && f.IsDir() {
+		return nil
+	}
+	t.Remove(name)
+	return t.Add(&tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: mode, ModTime: time.Now()}, nil)
+}
+
+func (t *Tree) format(ctx context.Context, image *os.File, used, inodes int64) error {
 	journal := int64(16 * mib)
 	if used > 64*mib {
 		journal *= 2
@@ -84,32 +131,35 @@ func (t *Tree) mkfs(ctx context.Context, scratch, image string, used, inodes int
 	size = max(size, (inodes+inodes/8)/InodesPerGroup*groupSize+32*mib)
 	groups := roundUp(size, groupSize) / groupSize
 
-	config := filepath.Join(scratch, "mke2fs.conf")
-	if err := errors.Join(os.WriteFile(config, []byte(Config), 0o600), os.WriteFile(image, nil, 0o644), os.Truncate(image, size)); err != nil {
+	config, err := rootfs.TempFile(t.dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = config.Close() }()
+	if _, err := config.WriteString(Config); err != nil {
+		return err
+	}
+	if err := image.Truncate(size); err != nil {
 		return err
 	}
 	number := func(n int64) string { return strconv.FormatInt(n, 10) }
-	cmd := tool.Command(ctx, scratch, "mke2fs", "-q", "-F", "-t", "ext4", "-T", "default", "-m", "0",
+	return run(ctx, "mke2fs", image, config, "-q", "-F", "-t", "ext4", "-T", "default", "-m", "0", "-O", "^metadata_csum",
 		"-b", number(blockSize), "-I", number(inodeSize), "-N", number(groups*InodesPerGroup),
-		"-J", "size="+number(journal/mib), "-E", "lazy_itable_init=0,lazy_journal_init=1,no_copy_xattrs",
-		"-d", t.root.Name(), image)
-	cmd.Env = append(cmd.Env, "MKE2FS_CONFIG="+config)
-	if _, _, err := tool.Run(ctx, cmd); err != nil {
-		return fmt.Errorf("make the file system: %w", err)
+		"-J", "size="+number(journal/mib), "-E", "lazy_itable_init=0,lazy_journal_init=1")
+}
+
+// run has one of e2fsprogs work on an image, which may have no name.
+func run(ctx context.Context, program string, image, config *os.File, args ...string) error {
+	cmd := tool.Command(ctx, "/", program, append(args, "/proc/self/fd/3")...)
+	cmd.ExtraFiles = []*os.File{image, config}
+	cmd.Env = append(cmd.Env, "MKE2FS_CONFIG=/proc/self/fd/4", "E2FSCK_CONFIG=/dev/null", "E2FSPROGS_UNDO_DIR=none")
+	out, _, err := tool.Run(ctx, cmd)
+	if err != nil && out != "" {
+		err = fmt.Errorf("%w\n%s", err, tool.LastLines(out))
 	}
-	return nil
+	return err
 }
 
 func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
 
-// checkName refuses what would not fit on one line of a debugfs script, whose
-// lines hold 8 KiB.
-func checkName(name string) error {
-	if strings.ContainsAny(name, "\n\r") {
-		return errors.New("a name with a line break is not supported")
-	}
-	if len(quote(name)) > 4000 {
-		return errors.New("the name is too long")
-	}
-	return nil
-}
+func blocksIn(bytes int64) int64 { return roundUp(bytes, blockSize) / blockSize }
