@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
@@ -22,6 +23,8 @@ func TestCallsAgreeWithTheTableOfVerbs(t *testing.T) {
 	data, gold := w.client.Volume("data"), w.client.Image("gold")
 	for address, send := range map[string]func() error{
 		"sandbox.web.checkpoint":    func() error { return failure(w.web.Checkpoint(ctx, schemas.CheckpointRequest{}, key)) },
+		"sandbox.web.set":           func() error { return failure(w.web.Set(ctx, schemas.SetRequest{Idle: schemas.IdleNever}, key)) },
+		"sandbox.web.hold":          func() error { return failure(w.web.Hold(ctx, time.Hour, key)) },
 		"sandbox.web.checkpoints":   func() error { return failure(w.web.Checkpoints(ctx)) },
 		"sandbox.web.rm_checkpoint": func() error { return w.web.RemoveCheckpoint(ctx, "a", key) },
 		"sandbox.web.rollback":      func() error { return failure(w.web.Rollback(ctx, schemas.RollbackRequest{Checkpoint: "a"}, key)) },

@@ -44,6 +44,9 @@ type Config struct {
 	// Memory is the total that guests may have. The default is four fifths of
 	// the machine's.
 	Memory schemas.Size
+	// KeepFrozen is how long the VM of a paused sandbox is kept for a quick resume,
+	// unless its memory is needed sooner. The default is a minute.
+	KeepFrozen time.Duration
 	// CacheSize bounds the cache of layers. The default is 10 GiB.
 	CacheSize schemas.Size
 	Network   Network
@@ -75,7 +78,7 @@ func (c *Config) complete() error {
 		c.Memory = schemas.Size(info.Totalram*uint64(info.Unit)/5*4) &^ (1<<20 - 1)
 	}
 	c.VMM, c.Accel = cmp.Or(strings.ToLower(c.VMM), auto), cmp.Or(strings.ToLower(c.Accel), auto)
-	c.Lease = cmp.Or(c.Lease, 10*time.Second)
+	c.Lease, c.KeepFrozen = cmp.Or(c.Lease, 10*time.Second), cmp.Or(c.KeepFrozen, time.Minute)
 	c.CheckpointInterval = cmp.Or(c.CheckpointInterval, 30*time.Second)
 	c.CollectInterval, c.CollectGrace = cmp.Or(c.CollectInterval, time.Minute), cmp.Or(c.CollectGrace, time.Hour)
 	c.Logger = cmp.Or(c.Logger, slog.Default()).With("host", c.Name)

@@ -150,13 +150,13 @@ func (a *agent) incarnate(ctx context.Context) error {
 	launcher := &vm.Launcher{Driver: a.driver, Store: a.store, Files: a.files, Fence: l.Fence, Dir: a.dir.VMs}
 	sandboxes := owner.NewHost(owner.Config{
 		Log: log, Store: a.store, Volumes: volumes, Launcher: launcher, Lease: l, Interval: a.CheckpointInterval, Logger: a.Logger,
-		Network: a.network,
+		Network: a.network, KeepFrozen: a.KeepFrozen, Scarce: memoryScarce,
 	})
 	defer sandboxes.Close()
 	node, err := service.Start(service.Config{
 		JS: a.js, Log: log, Volumes: volumes, Images: images, Store: a.store, Lease: l, Owner: sandboxes, Launcher: launcher,
 		Collector:       &collect.Collector{JS: a.js, Logs: volumes, Images: images, Grace: a.CollectGrace, Logger: a.Logger},
-		CollectInterval: a.CollectInterval, Logger: a.Logger,
+		CollectInterval: a.CollectInterval, Dir: a.Dir, Logger: a.Logger,
 	})
 	if err != nil {
 		return fmt.Errorf("subscribe to commands: %w", err)

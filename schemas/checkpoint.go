@@ -26,6 +26,7 @@ type Checkpoint struct {
 	Total    Size          `json:"total,omitempty" jsonschema:"in a list: all the stored bytes that it needs, the image's included"`
 	Damage   string        `json:"damage,omitempty" jsonschema:"in a list: why it could not be measured"`
 	Verified *Verification `json:"verified,omitempty" jsonschema:"the last verify of it"`
+	Shape    *Shape        `json:"shape,omitempty" jsonschema:"what its memory needs, if the sandbox has been resized since"`
 }
 
 // CheckpointRequest names a sandbox's present state. It wakes nothing.

@@ -29,7 +29,7 @@ func ParseStandby(text string) (Standby, error) { return parseTimer[Standby](tex
 // parseTimer refuses zero, which some would take for at once and some for never.
 func parseTimer[T ~int64](text, off string) (T, error) {
 	switch tidy(text) {
-	case "never", "forever", "off", "none":
+	case "never", "forever":
 		return -1, nil
 	}
 	d, err := ParseDuration(text)
@@ -73,10 +73,11 @@ const (
 	EgressOpen Egress = "open"
 )
 
-// UnmarshalJSON implements [json.Unmarshaler]. An empty list allows nothing.
+// UnmarshalJSON implements [json.Unmarshaler]. An empty list allows nothing. An
+// empty string is refused, since it would pass for the default, which is open.
 func (e *Egress) UnmarshalJSON(data []byte) error {
 	var entries []string
-	if json.Unmarshal(data, (*string)(e)) == nil {
+	if string(data) != `""` && json.Unmarshal(data, (*string)(e)) == nil {
 		return nil
 	} else if json.Unmarshal(data, &entries) != nil {
 		return Errorf(CodeInvalid, `egress must be "open", "none" or a list of names and CIDRs`)

@@ -10,7 +10,12 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-const envHelp = "set a variable as `K[=V]`; K alone passes on this shell's value (repeatable)"
+const (
+	envHelp     = "set a variable as `K[=V]`; K alone passes on this shell's value (repeatable)"
+	idleHelp    = "pause it once it has been idle this long, or never"
+	standbyHelp = "stop it once it has been paused this long, or forever"
+	egressHelp  = "where it may connect: open is every public address, and a list holds names, *.domains and CIDRs"
+)
 
 func (a *app) create() *cobra.Command {
 	var req schemas.CreateRequest
@@ -27,7 +32,8 @@ acknowledged at once, and a lost host can undo it until the next checkpoint.`,
 		Example: `  sandstate create web
   sandstate create job --image tiny --memory 256m --label team=search
   sandstate create agent --cpus 2 --memory 4G --env API_KEY --env MODE=fast
-  sandstate create db --volume data:/var/lib/db`,
+  sandstate create db --volume data:/var/lib/db
+  sandstate create dev --idle 30m --egress 'github.com,*.github.com'`,
 		Args: takes("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if req.Env, err = flagtype.Env(env); err != nil {
@@ -54,6 +60,9 @@ acknowledged at once, and a lost host can undo it until the next checkpoint.`,
 	f.StringArrayVarP(&labels, "label", "l", nil, "add a label as `K=V` (repeatable)")
 	f.StringArrayVarP(&volumes, "volume", "v", nil, "mount a volume as `VOLUME:/path` (repeatable)")
 	choice(cmd, "durability", "when a step is acknowledged (default step)", flagtype.Choice(&req.Durability, "step", "interval"))
+	f.Var(flagtype.Idle(&req.Idle), "idle", idleHelp+" (default 5m)")
+	f.Var(flagtype.Standby(&req.Standby), "standby", standbyHelp+" (default forever)")
+	f.Var(flagtype.Egress(&req.Egress), "egress", egressHelp+" (default open)")
 	completeFlag(cmd, "image", a.completeAnyImage)
 	completeFlag(cmd, "volume", withColon(a.volumesIn(schemas.StateAvailable)))
 	completeFlag(cmd, "host", a.completeHosts)

@@ -57,6 +57,7 @@ func hostFlags(cmd *cobra.Command, cfg *hostagent.Config) {
 	f.Var(flagtype.Duration(&cfg.Lease), "lease", "how long a host may be silent before others take its sandboxes (default 10s)")
 	f.Var(flagtype.Duration(&cfg.CheckpointInterval), "checkpoint-interval", "how often a running sandbox is checkpointed (default 30s)")
 	f.Var(flagtype.Size(&cfg.Memory), "memory", "the guest memory that a host offers (default 80% of the machine's)")
+	f.Var(flagtype.Duration(&cfg.KeepFrozen), "keep-frozen", "how long a paused sandbox's VM waits for a quick resume (default 1m)")
 	f.Var(flagtype.Size(&cfg.CacheSize), "cache-size", "the bound on a host's cache of layers (default 10GiB)")
 	f.Var(flagtype.Duration(&cfg.CollectInterval), "gc-interval", "the least time between automatic collections of garbage (default 1m)")
 	f.Var(flagtype.Duration(&cfg.CollectGrace), "gc-grace", "how long a collection spares work that may be abandoned (default 1h)")

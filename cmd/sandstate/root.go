@@ -37,7 +37,7 @@ A step that was acknowledged is never lost, and any host carries on from it.`,
 	completeFlag(root, "context", cobra.NoFileCompletions)
 	completeFlag(root, "namespace", cobra.NoFileCompletions)
 
-	group(root, "Sandboxes:", a.create(), a.ls(), a.get(), a.events(), a.pause(), a.resume(), a.stop(), a.rm(), a.repair())
+	group(root, "Sandboxes:", a.create(), a.ls(), a.get(), a.events(), a.set(), a.hold(), a.pause(), a.resume(), a.stop(), a.rm(), a.repair())
 	group(root, "Processes and files:", a.processCommands()...)
 	group(root, "Ports:", a.portCommands()...)
 	group(root, "Checkpoints and forks:", a.checkpoint(), a.rollback(), a.diff(), a.verify(), a.fork())

@@ -46,9 +46,10 @@ func (r *Reach) Snapshot(ctx context.Context, s schemas.Snapshot) error {
 		return err
 	}
 	r.add(append(m.Layers(s.Memory), s.Manifest)...)
-	if r.read[s.Manifest] = s.Memory; s.Memory {
-		r.add(m.Records()...)
+	if r.read[s.Manifest] = s.Memory; !s.Memory {
+		m = m.Cold()
 	}
+	r.add(m.Records()...)
 	return nil
 }
 

@@ -28,7 +28,8 @@ type Manifest struct {
 	Device []byte           `msgpack:"device,omitempty"`
 	// Volumes describes the disks after the root.
 	Volumes []Volume `msgpack:"volumes,omitempty"`
-	// Processes lists those that exec started and that run in Memory.
+	// Processes lists those that exec started and that run in Memory. Without that
+	// it lists the services, which a cold boot starts again.
 	Processes []Process `msgpack:"processes,omitempty"`
 }
 
@@ -46,12 +47,21 @@ type Process struct {
 	// Started is in nanoseconds since 1970.
 	Started int64  `msgpack:"started"`
 	Record  string `msgpack:"record,omitempty"`
+
+	Terminal bool `msgpack:"terminal,omitempty"`
+	Hold     bool `msgpack:"hold,omitempty"`
+	Restart  bool `msgpack:"restart,omitempty"`
+	// Listened says that a service had a TCP port open.
+	Listened bool `msgpack:"listened,omitempty"`
 }
 
-// Bequeath converts processes for a manifest.
-func Bequeath(held []schemas.Inherited) (stored []Process) {
+// Bequeath converts processes for a manifest, given the ids of those that listen.
+func Bequeath(held []schemas.Inherited, listeners []string) (stored []Process) {
 	for _, p := range held {
-		stored = append(stored, Process{p.ID, p.Detached, p.StartedAt.UnixNano(), p.Record})
+		stored = append(stored, Process{
+			ID: p.ID, Detached: p.Detached, Started: p.StartedAt.UnixNano(), Record: p.Record,
+			Terminal: p.Terminal, Hold: p.Hold, Restart: p.Restart, Listened: p.Restart && slices.Contains(listeners, p.ID),
+		})
 	}
 	return stored
 }
@@ -59,14 +69,23 @@ func Bequeath(held []schemas.Inherited) (stored []Process) {
 // Inherited undoes [Bequeath].
 func (m Manifest) Inherited() (held []schemas.Inherited) {
 	for _, p := range m.Processes {
-		held = append(held, schemas.Inherited{ID: p.ID, Detached: p.Detached, StartedAt: time.Unix(0, p.Started).UTC(), Record: p.Record})
+		held = append(held, schemas.Inherited{
+			ID: p.ID, Detached: p.Detached, StartedAt: time.Unix(0, p.Started).UTC(), Record: p.Record,
+			Traits: schemas.Traits{Terminal: p.Terminal, Hold: p.Hold, Restart: p.Restart},
+		})
 	}
 	return held
 }
 
 // Cold returns m without its memory, and with disks that are safe to change.
 func (m Manifest) Cold() Manifest {
-	return Manifest{Kernel: m.Kernel, Initrd: m.Initrd, Disks: slices.Clone(m.Disks), Volumes: slices.Clone(m.Volumes)}
+	cold := Manifest{Kernel: m.Kernel, Initrd: m.Initrd, Disks: slices.Clone(m.Disks), Volumes: slices.Clone(m.Volumes)}
+	for _, p := range m.Processes {
+		if p.Restart {
+			cold.Processes = append(cold.Processes, p)
+		}
+	}
+	return cold
 }
 
 // DiskOf returns the index in Disks of the volume with a uid, or zero.

@@ -9,17 +9,12 @@ import (
 
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/sandbox"
-	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
 
-const (
-	// keepFrozen is how long a paused sandbox's VM waits for a resume.
-	keepFrozen = time.Minute
-	// mendAgain is the pause after a failed attempt to mend a claim with no VM.
-	mendAgain = 2 * time.Second
-)
+// mendAgain is the pause after a failed attempt to mend a claim with no VM.
+const mendAgain = 2 * time.Second
 
 // actor is one sandbox on this host. Only its loop touches the fields below
 // current.
@@ -30,6 +25,9 @@ type actor struct {
 	inbox   chan func()
 	nudged  chan struct{}
 	callers int // guarded by host.mu
+	// commands counts those in flight, and attendedAt is when the last one ended.
+	commands   atomic.Int64
+	attendedAt atomic.Pointer[time.Time]
 
 	// current is set from a claim until its VM is gone.
 	current atomic.Pointer[Run]
@@ -44,15 +42,6 @@ type actor struct {
 	loss   error
 	lostAt time.Time
 	frozen *frozenVM
-}
-
-// frozenVM has not run since the snapshot with this manifest.
-type frozenVM struct {
-	vm       *vm.VM
-	manifest string
-	// mapped is what the state had as Mapped, which is why that is still there.
-	mapped string
-	until  time.Time
 }
 
 func newActor(h *Host, address schemas.Address) *actor {
@@ -136,10 +125,12 @@ func (a *actor) settle() {
 		a.held = false
 		a.host.Lease.Drop(a.address)
 	}
-	if f, s := a.frozen, a.view.State; f != nil && (time.Now().After(f.until) || !s.Snapshot.Memory || s.Snapshot.Manifest != f.manifest) {
-		a.dropFrozen()
-	}
+	a.settleFrozen()
 	if r := a.current.Load(); r != nil {
+		if egress := a.view.State.Spec.Egress; egress != r.egress {
+			r.egress = egress
+			r.network.enforce(egress)
+		}
 		r.publish(a.view.State)
 	}
 }
@@ -168,13 +159,6 @@ func (a *actor) mend() error {
 }
 
 func (a *actor) mine() bool { return a.view.State.Owner.Incarnation == a.host.self.Incarnation }
-
-func (a *actor) dropFrozen() {
-	if a.frozen != nil {
-		a.frozen.vm.Close()
-		a.frozen = nil
-	}
-}
 
 func (a *actor) refresh() error {
 	view, err := a.host.Log.Refresh(a.host.ctx, a.view)

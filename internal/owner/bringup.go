@@ -34,6 +34,7 @@ func (r *Run) warm() {
 }
 
 // bringUp leaves r with a running guest that knows the time and who it is.
+// After a cold boot its services run too.
 func (a *actor) bringUp(r *Run, cold bool) (err error) {
 	defer func() {
 		if cause := r.cause(); err != nil && cause != nil {
@@ -65,14 +66,16 @@ func (a *actor) bringUp(r *Run, cold bool) (err error) {
 	}
 	ctx, cancel := a.host.Lease.WithTimeout(r.ctx, patience, schemas.Errorf(schemas.CodeUnavailable, "%s", silence))
 	defer cancel()
-	err = r.vm.Guest.Init(ctx, guestproto.Init{
-		Hostname: a.address.Name, UID: s.UID, Epoch: s.Base + r.epoch, Env: env, Volumes: r.vm.Volumes(), Unattended: s.Inherited(),
-	})
+	r.env, r.egress = s.Spec.Env, s.Spec.Egress
+	err = r.vm.Guest.Init(ctx, r.identity(s, env))
 	if err == nil {
 		r.network, err = a.connect(ctx, r)
 	}
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
+	}
+	if err == nil && cold {
+		a.startServices(r)
 	}
 	return err
 }
@@ -82,21 +85,19 @@ func (a *actor) load(r *Run, cold bool) (map[string]string, error) {
 	s, store := a.view.State, a.host.Store
 	ctx, cancel := a.host.Lease.WithTimeout(r.ctx, loadPatience, nil)
 	defer cancel()
-	var created record.Request
-	if s.Spec.Env != "" {
-		err := persist(ctx, func() (err error) {
-			created, err = record.GetRequest(ctx, store, s.Spec.Env)
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
+	var env map[string]string
+	err := persist(ctx, func() (err error) {
+		env, err = record.GetEnv(ctx, store, s.Spec.Env)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	if f := a.frozen; f != nil { // the claim has found that it fits
 		r.vm, a.frozen = f.vm, nil
-		return created.Env, nil
+		return env, nil
 	}
-	return created.Env, persist(ctx, func() error {
+	return env, persist(ctx, func() error {
 		m, err := manifest.Get(ctx, store, s.Snapshot.Manifest)
 		if err != nil {
 			return err

@@ -51,6 +51,7 @@ type upload struct {
 	owner     string
 	settled   uint64
 	processes []schemas.Inherited
+	listeners []string
 	// unsynced says why the guest did not sync.
 	unsynced error
 	// done is closed once snapshot.Manifest or err is set.
@@ -94,6 +95,8 @@ func (a *actor) checkpointIfDue(r *Run) {
 		return
 	}
 	r.checkpointAt = time.Now().Add(a.host.Interval)
+	r.checkpointing.Add(1)
+	defer r.checkpointing.Add(1)
 	if r.vm.TrimDue() && (len(r.steps) == 0 || time.Since(r.trimmedAt) > a.host.Interval) {
 		r.trim(true)
 	}
@@ -128,7 +131,9 @@ func (a *actor) syncWithin(r *Run, limit time.Duration) *upload {
 	for _, st := range u.steps {
 		u.processes = slices.DeleteFunc(u.processes, func(p schemas.Inherited) bool { return p.ID == st.ends })
 	}
-	u.unsynced = r.vm.Sync(r.ctx, limit)
+	if u.unsynced = r.vm.Sync(r.ctx, limit); u.unsynced == nil {
+		u.listeners = r.listeners(u.processes)
+	}
 	u.snapshot = schemas.Snapshot{
 		Memory: true, Platform: a.host.self.Platform, Through: a.view.Sequence(),
 		Unsynced: u.unsynced != nil, TakenAt: time.Now().UTC(),
@@ -139,7 +144,7 @@ func (a *actor) syncWithin(r *Run, limit time.Duration) *upload {
 func (u *upload) store(r *Run, capture *vm.Capture) {
 	defer close(u.done)
 	failpoint.Reach("captured")
-	u.snapshot.Manifest, u.err = capture.Upload(r.ctx, u.owner, manifest.Bequeath(u.processes)...)
+	u.snapshot.Manifest, u.err = capture.Upload(r.ctx, u.owner, manifest.Bequeath(u.processes, u.listeners)...)
 	failpoint.Reach("uploaded")
 }
 
@@ -232,10 +237,11 @@ func (a *actor) commitSteps(r *Run, u *upload, otherwise func(sandbox.State) san
 	return err
 }
 
-// snapshotNow stores a snapshot of a run that has no steps yet, and leaves its
+// snapshotBoot stores a snapshot of a run that has just booted, and leaves its
 // commit to the caller.
-func (a *actor) snapshotNow(r *Run) (schemas.Snapshot, error) {
+func (a *actor) snapshotBoot(r *Run) (schemas.Snapshot, error) {
 	u := a.sync(r)
+	u.processes = slices.DeleteFunc(u.processes, func(p schemas.Inherited) bool { return !p.Restart })
 	capture, err := r.vm.Capture(r.ctx, true)
 	err = a.storeNow(r, u, capture, errors.Join(err, r.vm.Thaw(r.ctx)))
 	return u.snapshot, err

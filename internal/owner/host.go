@@ -42,8 +42,12 @@ type Config struct {
 	Lease    *lease.Lease
 	// Interval is the most time between the checkpoints of a running sandbox.
 	Interval time.Duration
-	Network  network.Config
-	Logger   *slog.Logger
+	// KeepFrozen is how long a paused sandbox's VM waits for a resume, unless its
+	// memory is needed or Scarce reports that the machine is short of it.
+	KeepFrozen time.Duration
+	Scarce     func() bool
+	Network    network.Config
+	Logger     *slog.Logger
 }
 
 // Host holds the actors of one incarnation. They end with its lease.
@@ -54,6 +58,7 @@ type Host struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	freezer freezer
 
 	mu     sync.Mutex
 	actors map[schemas.Address]*actor
@@ -63,6 +68,7 @@ type Host struct {
 func NewHost(cfg Config) *Host {
 	h := &Host{Config: cfg, self: cfg.Lease.Host(), actors: map[schemas.Address]*actor{}}
 	h.ctx, h.cancel = context.WithCancel(cfg.Lease.Context())
+	h.running.Go(h.relieve)
 	return h
 }
 

@@ -53,8 +53,10 @@ func (a *actor) recover(cause sandbox.Cause, failure sandbox.Failure) (*Run, err
 func (a *actor) reconcile(r *Run) {
 	s := a.view.State
 	for _, p := range s.Running {
-		if p.Retry && !s.Holds(p) {
-			a.restart(r, p)
+		if (p.Retry || p.Restart) && !s.Holds(p) {
+			if spec, ok := a.specOf(r, p); ok {
+				r.launch(p.ID, spec)
+			}
 		}
 	}
 	// The log may have ended a process since the snapshot. If it still runs
@@ -75,9 +77,9 @@ func (a *actor) reconcile(r *Run) {
 	}
 }
 
-// restart starts a lost process again. If that fails, its watch finds it
-// missing and ends it as interrupted.
-func (a *actor) restart(r *Run, p *sandbox.Process) {
+// specOf loads what it takes to start a process again. If that fails, its watch
+// finds it missing and ends it as interrupted.
+func (a *actor) specOf(r *Run, p *sandbox.Process) (guestproto.Spec, bool) {
 	ctx, cancel := a.host.Lease.WithTimeout(r.ctx, loadPatience, nil)
 	defer cancel()
 	var request record.Request
@@ -87,9 +89,10 @@ func (a *actor) restart(r *Run, p *sandbox.Process) {
 	})
 	if err != nil || request.Exec == nil {
 		a.logger.Error("could not start a lost process again", "process", p.ID, "error", err)
-		return
+		return guestproto.Spec{}, false
 	}
-	r.launch(p.ID, *request.Exec)
+	request.Exec.ID = p.ID
+	return *request.Exec, true
 }
 
 // launch starts a logged process in the guest. It runs on the actor, so every

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/sandbox"
@@ -18,13 +17,18 @@ type Decide func(sandbox.State, schemas.Snapshot) sandbox.Change
 // frozen VM for a while. After any error but [ErrMoved] it still runs.
 func (h *Host) Pause(ctx context.Context, address schemas.Address, cause sandbox.Cause, reason string) (sandbox.State, error) {
 	return do(ctx, h, address, func(a *actor) (sandbox.State, error) {
-		err := a.rest(cause, true, func(s sandbox.State, last schemas.Snapshot) sandbox.Change { return s.Pause(reason, last) })
-		if s := a.view.State; err == nil {
-			a.frozen = &frozenVM{vm: a.detachRun(), manifest: s.Snapshot.Manifest, mapped: s.Mapped, until: time.Now().Add(keepFrozen)}
-			a.logger.Info("paused", "reason", reason)
-		}
+		err := a.pause(cause, reason)
 		return a.view.State, err
 	})
+}
+
+func (a *actor) pause(cause sandbox.Cause, reason string) error {
+	err := a.rest(cause, true, func(s sandbox.State, last schemas.Snapshot) sandbox.Change { return s.Pause(reason, last) })
+	if err == nil {
+		a.freeze()
+		a.logger.Info("paused", "reason", reason)
+	}
+	return err
 }
 
 // Stop is like Pause, but saves only the disks and ends the VM.

@@ -33,6 +33,12 @@ type Run struct {
 	// network is set before state is first published.
 	network *runNetwork
 
+	// initializing guards env, which is the Spec.Env that the guest has.
+	initializing *semaphore.Weighted
+	env          string
+	// checkpointing rises as a checkpoint begins to occupy the guest, and as it ends.
+	checkpointing atomic.Uint64
+
 	mu      sync.Mutex
 	watches map[string]*watch
 
@@ -42,6 +48,8 @@ type Run struct {
 	checkpointAt time.Time
 	merger       *vm.Merger
 	trimmedAt    time.Time
+	// egress is the policy that the network enforces.
+	egress schemas.Egress
 	// stored is the last snapshot uploaded, for the event that commits it.
 	stored *upload
 }
@@ -51,7 +59,7 @@ func (a *actor) newRun() *Run {
 	s := a.view.State
 	r := &Run{
 		actor: a, epoch: s.Owner.Epoch, uploads: newUploads(a.address, s.Owner.Epoch),
-		fetching: semaphore.NewWeighted(2), watches: map[string]*watch{},
+		fetching: semaphore.NewWeighted(2), initializing: semaphore.NewWeighted(1), watches: map[string]*watch{},
 	}
 	r.ctx, r.end = context.WithCancelCause(a.host.ctx)
 	a.current.Store(r)

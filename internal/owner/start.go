@@ -108,10 +108,7 @@ func (h *Host) Wake(ctx context.Context, address schemas.Address, w Wake) (*Run,
 
 // claim names the sandbox in the lease and then appends the claiming change.
 func (a *actor) claim(needs sandbox.Needs, cause sandbox.Cause, change sandbox.Change) (*Run, error) {
-	s := a.view.State
-	if f := a.frozen; f != nil && (needs.Saved == nil || f.manifest != s.Snapshot.Manifest || f.mapped != s.Mapped || f.vm.Context().Err() != nil) {
-		a.dropFrozen()
-	}
+	a.reclaimFrozen(needs.Saved != nil)
 	if change.Data.Mapped = a.mapping(*change.Data.Snapshot, needs.Saved == nil); a.frozen != nil {
 		change.Data.Mapped = a.frozen.mapped
 	}
@@ -129,6 +126,7 @@ func (a *actor) claim(needs sandbox.Needs, cause sandbox.Cause, change sandbox.C
 		return nil, err
 	}
 	failpoint.Reach("claimed")
+	a.host.makeRoom()
 	return a.newRun(), nil
 }
 
@@ -177,7 +175,7 @@ func (a *actor) start(r *Run, cause sandbox.Cause, reason string, cold bool) err
 	var booted *schemas.Snapshot
 	if cold {
 		r.warm()
-		if snapshot, err := a.snapshotNow(r); err == nil {
+		if snapshot, err := a.snapshotBoot(r); err == nil {
 			booted = &snapshot
 		} else if !r.over() {
 			a.logger.Warn("could not save the booted guest", "error", err)
@@ -198,5 +196,6 @@ func (a *actor) serve(r *Run) {
 	r.checkpointAt = time.Now().Add(a.host.Interval)
 	a.reconcile(r)
 	r.publish(a.view.State)
+	go r.pauseWhenIdle()
 	a.logger.Info("running", "epoch", r.epoch, "reason", a.view.State.Reason)
 }

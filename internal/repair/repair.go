@@ -132,6 +132,7 @@ func (c *Checker) Ancestor(ctx context.Context, s sandbox.State) (*schemas.Snaps
 			return nil, err
 		}
 		if slices.EqualFunc(m.Volumes, s.Spec.Volumes, func(v manifest.Volume, a schemas.Attachment) bool { return v.UID == a.UID }) {
+			usable.Memory = usable.Memory && at.Shape == nil
 			return usable, nil
 		}
 	}

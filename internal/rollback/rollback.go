@@ -37,6 +37,10 @@ func Plan(ctx context.Context, store *objectstore.Store, owner string, s sandbox
 	to := sandbox.Start{Snapshot: snapshot, Processes: then.Inherited()}
 	if !snapshot.Memory {
 		to.Cold = "the checkpoint holds no memory"
+	} else if c, _ := s.FindCheckpoint(req.Checkpoint); c != nil && c.Shape != nil {
+		to.Snapshot.Memory = false
+		to.Cold = fmt.Sprintf("the sandbox has been resized, and the checkpoint's memory needs %d cpus, %v of memory and a disk of %v",
+			c.Shape.CPUs, c.Shape.Memory, c.Shape.Disk)
 	}
 	if len(then.Volumes) == 0 && len(s.Spec.Volumes) == 0 {
 		return to, nil // even from a newest snapshot that is damaged

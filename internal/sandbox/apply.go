@@ -20,8 +20,9 @@ func Apply(s State, e events.Event) (State, error) {
 		s = s.reborn(e, d.UID)
 	}
 	s.Sequence, s.UpdatedAt, s.Base = e.Sequence, e.Time, max(s.Base, d.Base)
+	s.Timeline = s.Timeline.after(e, d)
 	if d.Spec != nil {
-		s.Spec = *d.Spec
+		s = s.applySpec(*d.Spec)
 	}
 	if d.Epoch != 0 {
 		s.Owner = Owner{Host: d.Host, Incarnation: d.Incarnation, Epoch: d.Epoch}
@@ -37,13 +38,17 @@ func Apply(s State, e events.Event) (State, error) {
 	case schemas.EventExecStarted, schemas.EventExecSignalled, schemas.EventExecFinished, schemas.EventFileWritten, schemas.EventFileChanged:
 		s = s.applyOperation(e, d)
 	case schemas.EventCreated, schemas.EventStarted, schemas.EventResumed, schemas.EventRecovered, schemas.EventCheckpointed,
-		schemas.EventPaused, schemas.EventStopped, schemas.EventDeleted, schemas.EventReset,
+		schemas.EventPaused, schemas.EventStopped, schemas.EventDeleted,
 		schemas.EventCheckpointRemoved, schemas.EventVerified, schemas.EventForkStarted, schemas.EventForked,
 		schemas.EventPinned, schemas.EventUnpinned,
 		schemas.EventVolumeRequested, schemas.EventVolumeAttached, schemas.EventVolumeDetached, schemas.EventVolumeGrown:
-	case schemas.EventEgressDenied:
+	case schemas.EventConfigured, schemas.EventEgressDenied:
+	case schemas.EventHeld:
+		s.HeldUntil = d.HeldUntil
 	case schemas.EventPreviewCreated, schemas.EventPreviewRevoked:
 		s.Previews = s.Previews.apply(e, d)
+	case schemas.EventReset:
+		s.Previews = nil // the damage may have taken a revocation
 	case schemas.EventRolledBack:
 		s.Unsaved, s.UnsavedMore = nil, 0
 	default:
@@ -162,14 +167,17 @@ func (s State) applyLoss(e events.Event, d schemas.SandboxEvent) State {
 	}
 	if d.LostHost != "" && e.Type != schemas.EventClaimed {
 		for _, p := range s.Running {
-			s = s.update(p.ID, func(p *Process) {
-				if slices.Contains(d.Retried, p.ID) {
-					p.Retries, p.Since, p.Recovered = p.Retries+1, e.Sequence, false
-				} else {
-					p.Recovered = true
-				}
-			})
+			s = s.update(p.ID, func(p *Process) { p.Recovered = true })
 		}
+	}
+	for _, id := range d.Retried {
+		s = s.update(id, func(p *Process) {
+			p.Retries, p.Recovered = p.Retries+1, false
+			// A start follows the services that it lists, and may have their snapshot.
+			if e.Type != schemas.EventStarted && e.Type != schemas.EventResumed {
+				p.Since = e.Sequence
+			}
+		})
 	}
 	if len(d.Lost) > 0 {
 		s.Unsaved = without(s.Unsaved, func(op schemas.Operation) bool { return slices.Contains(d.Lost, op) })
@@ -190,6 +198,7 @@ func (s State) update(id string, change func(*Process)) State {
 	s.Running = slices.Clone(s.Running)
 	s.Running[i] = &p
 	if p.State != schemas.ProcessRunning {
+		p.Hold, p.Restart = false, false
 		s.Running = without(s.Running, func(q *Process) bool { return q == &p })
 		s.Ended = push(s.Ended, &p, MaxEnded)
 		if i := len(s.Ended) - 1 - attributed; i >= 0 {

@@ -75,11 +75,17 @@ func (s State) transition(eventType string, to schemas.State, reason string) Cha
 	return c
 }
 
-// interruptAll ends every process.
+// interruptAll ends every process but the services, which only a deletion ends.
+// If c has the sandbox run, it starts those again.
 func (s State) interruptAll(c *Change) {
 	c.Data.Interrupted, c.Data.Retried = nil, nil
 	for _, p := range s.Running {
-		c.Data.Interrupted = append(c.Data.Interrupted, p.ID)
+		switch {
+		case !p.Restart || c.Data.To == schemas.StateDeleted:
+			c.Data.Interrupted = append(c.Data.Interrupted, p.ID)
+		case c.Data.To == schemas.StateRunning:
+			c.Data.Retried = append(c.Data.Retried, p.ID)
+		}
 	}
 }
 

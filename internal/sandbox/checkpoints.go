@@ -26,6 +26,8 @@ type Checkpoint struct {
 	Parent   uint64                `json:"parent,omitempty"`
 	Snapshot schemas.Snapshot      `json:"snapshot"`
 	Verified *schemas.Verification `json:"verified,omitempty"`
+	// Shape is what its memory needs, if the sandbox has been resized since.
+	Shape *schemas.Shape `json:"shape,omitempty"`
 }
 
 func (s State) findCheckpoint(match func(*Checkpoint) bool) *Checkpoint {
@@ -69,7 +71,7 @@ func (s State) Choose(name string) (schemas.Snapshot, error) {
 func (s State) DescribeCheckpoint(c *Checkpoint) schemas.Checkpoint {
 	out := schemas.Checkpoint{
 		Name: c.Name, Kind: c.Kind, Comment: c.Comment, Sequence: c.Sequence, TakenAt: c.Snapshot.TakenAt,
-		Memory: c.Snapshot.Memory, Head: c.Sequence == s.Head, Verified: c.Verified,
+		Memory: c.Snapshot.Memory, Head: c.Sequence == s.Head, Verified: c.Verified, Shape: c.Shape,
 	}
 	if parent := s.CheckpointAt(c.Parent); parent != nil {
 		out.Parent = parent.Name

@@ -39,7 +39,9 @@ func (s State) Create(uid string, spec schemas.Spec, from Start, host, incarnati
 	from.Snapshot.Through = s.Sequence
 	if from.Snapshot.Memory {
 		from.Snapshot.Through++
-		c.Data.Inherited, c.Data.Base = from.Processes, from.Base
+	}
+	if c.Data.Inherited = from.carried(); from.Snapshot.Memory || len(c.Data.Inherited) > 0 {
+		c.Data.Base = from.Base
 	}
 	c.Data.Spec, c.Data.Snapshot = &spec, &from.Snapshot
 	return c
@@ -158,7 +160,7 @@ func (s State) ResetTo(snapshot schemas.Snapshot, damage string) Change {
 		c.Data.Detail += fmt.Sprintf("; went back to an older snapshot, so everything after event %d is lost", snapshot.Through)
 	}
 	for _, p := range s.Running {
-		if !s.Holds(p) && (!p.Retry || !snapshot.Memory) {
+		if !s.Holds(p) && !p.Restart && (!p.Retry || !snapshot.Memory) {
 			c.Data.Interrupted = append(c.Data.Interrupted, p.ID)
 		}
 	}

@@ -55,7 +55,7 @@ func (s State) report(c *Change, failure Failure) {
 			continue
 		}
 		d.Lost = append(d.Lost, schemas.Operation{Sequence: p.Since, Type: schemas.EventExecStarted, Process: p.ID, RequestID: p.RequestID})
-		if p.Retry {
+		if p.Retry || p.Restart {
 			d.Retried = append(d.Retried, p.ID)
 		} else {
 			d.Interrupted = append(d.Interrupted, p.ID)

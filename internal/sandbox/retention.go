@@ -63,6 +63,9 @@ func (s State) Pin(at string, snapshot schemas.Snapshot) Change {
 	} else {
 		c.Data.Checkpoint = &schemas.CheckpointEvent{Name: at}
 	}
+	if checkpoint := s.named(at); checkpoint != nil {
+		c.Data.Pin.Shape = checkpoint.Shape
+	}
 	return c
 }
 

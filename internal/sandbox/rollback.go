@@ -12,12 +12,18 @@ import (
 // image's, a parent's or a checkpoint's.
 type Start struct {
 	Snapshot schemas.Snapshot
-	// Processes run in its memory.
+	// Processes ran when it was taken.
 	Processes []schemas.Inherited
 	// Base is above every epoch and process number in another sandbox's memory.
 	Base uint64
 	// Cold says why a rollback cannot use the checkpoint's memory.
 	Cold string
+}
+
+// carried returns the processes that go on: all with the memory, and without it
+// the services.
+func (from Start) carried() []schemas.Inherited {
+	return without(from.Processes, func(p schemas.Inherited) bool { return !from.Snapshot.Memory && !p.Restart })
 }
 
 // Leave commits the state that a rollback is about to leave.
@@ -51,21 +57,24 @@ func (s State) RollBack(target string, to Start, run bool) Change {
 	if left := s.CheckpointAt(s.Head); left != nil {
 		d.Undo = left.Name
 	}
-	if to.Snapshot.Memory {
-		d.Inherited = to.Processes
-	}
+	d.Inherited = to.carried()
 	for _, p := range s.Running {
 		if !slices.ContainsFunc(d.Inherited, func(q schemas.Inherited) bool { return q.ID == p.ID }) {
 			d.Interrupted = append(d.Interrupted, p.ID)
+		} else if run && !to.Snapshot.Memory {
+			d.Retried = append(d.Retried, p.ID)
 		}
 	}
 	return c
 }
 
-// Bequest lists the processes that a snapshot taken now holds.
+// Bequest lists the processes that a snapshot taken now holds. No caller will wait
+// for one that is inherited, so only a detached one keeps its hold.
 func (s State) Bequest() (held []schemas.Inherited) {
 	for _, p := range s.Running {
-		held = append(held, schemas.Inherited{ID: p.ID, Detached: p.Detached, StartedAt: p.StartedAt, Record: p.Key.Record})
+		traits := p.Traits
+		traits.Hold = traits.Hold && p.Detached
+		held = append(held, schemas.Inherited{ID: p.ID, Detached: p.Detached, StartedAt: p.StartedAt, Record: p.Key.Record, Traits: traits})
 	}
 	return held
 }
@@ -78,7 +87,7 @@ func (s State) applyInherited(e events.Event, held []schemas.Inherited) State {
 			continue
 		}
 		s.Running = append(slices.Clip(s.Running), &Process{
-			Process: schemas.Process{ID: q.ID, State: schemas.ProcessRunning, Detached: q.Detached, StartedAt: q.StartedAt},
+			Process: schemas.Process{ID: q.ID, State: schemas.ProcessRunning, Detached: q.Detached, StartedAt: q.StartedAt, Traits: q.Traits},
 			UID:     s.UID, Key: schemas.Key{Verb: schemas.VerbExec, Record: q.Record}, Since: e.Sequence,
 		})
 		slices.SortFunc(s.Running, ByStart)

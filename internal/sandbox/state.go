@@ -67,6 +67,7 @@ type State struct {
 	Retention
 
 	Previews Previews `json:"previews,omitempty"`
+	Timeline Timeline `json:"timeline,omitempty"`
 	// HeldUntil is when the last hold ends.
 	HeldUntil time.Time `json:"held_until,omitzero"`
 }
@@ -177,7 +178,7 @@ func (s State) Describe(address schemas.Address) schemas.Sandbox {
 		Labels: s.labels(), Image: s.Spec.Image, CPUs: s.Spec.CPUs, Memory: s.Spec.Memory, Disk: s.Spec.Disk,
 		Durability: s.Spec.Durability, EnvNames: s.Spec.EnvNames, CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt,
 		Origin: s.Spec.Origin, Idle: cmp.Or(s.Spec.Idle, schemas.IdleNever), Standby: cmp.Or(s.Spec.Standby, schemas.StandbyForever),
-		Egress: cmp.Or(s.Spec.Egress, schemas.EgressNone), HeldUntil: s.HeldUntil,
+		Egress: cmp.Or(s.Spec.Egress, schemas.EgressNone), HeldUntil: s.HeldUntil, StopsAt: s.StopsAt(),
 	}
 	for _, a := range s.Spec.Volumes {
 		out.Volumes = append(out.Volumes, a.Mount)

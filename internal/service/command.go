@@ -28,6 +28,7 @@ const commandPrefix = "sandstate.cmd."
 const (
 	verbRecover    = "recover"
 	verbEvict      = "evict"
+	verbExpire     = "expire"
 	verbPrune      = "prune"
 	verbPin        = "pin"
 	verbSpawn      = "spawn"
@@ -233,6 +234,10 @@ func (c *command) cause() sandbox.Cause {
 	case *schemas.ExecRequest, *schemas.WriteRequest:
 		cause.Key.Digest = ""
 	case *schemas.CreateRequest:
+		if len(r.Env) > 0 {
+			cause.Key.Digest = ""
+		}
+	case *schemas.SetRequest:
 		if len(r.Env) > 0 {
 			cause.Key.Digest = ""
 		}

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sandstate/sandstate/internal/guestproto"
@@ -45,7 +46,7 @@ func (a *attempt) startAcknowledged(p *sandbox.Process) bool {
 		s := a.State
 		return s.Spec.Durability == schemas.DurabilityInterval || (s.Holds(p) && !s.Snapshot.Unsynced)
 	case schemas.ProcessInterrupted:
-		return p.Reason == schemas.ReasonRequested || p.Reason == schemas.ReasonWoken || p.Reason == schemas.ReasonRollback
+		return slices.Contains([]string{schemas.ReasonRequested, schemas.ReasonWoken, schemas.ReasonRollback, schemas.ReasonStandby}, p.Reason)
 	default:
 		return true
 	}
@@ -57,6 +58,7 @@ func (a *attempt) interrupted(p *sandbox.Process) error {
 	}
 	why := map[string]string{
 		schemas.ReasonRequested: "its sandbox was stopped or deleted",
+		schemas.ReasonStandby:   "its sandbox was stopped at the end of its standby",
 		schemas.ReasonRollback:  "its sandbox was rolled back",
 		schemas.ReasonHostLost:  "its host was lost before a snapshot held it",
 		schemas.ReasonVMLost:    "its VM was lost before a snapshot held it",
@@ -87,6 +89,8 @@ func (a *attempt) exec(ctx context.Context) (any, error) {
 	var id string
 	if p := a.State.ProcessByKey(a.keyHash()); p != nil {
 		id = p.ID
+	} else if err := r.UpdateEnv(ctx); err != nil {
+		return nil, err
 	} else if id, err = r.Exec(ctx, a.cause(), a.digest, specOf(req), processOf(req)); err != nil {
 		return nil, err
 	}

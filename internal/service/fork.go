@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,17 +42,10 @@ func (a *attempt) forking() keeping {
 	return keeping{
 		at: req.At,
 		check: func(s sandbox.State) error {
-			return cmp.Or(s.CheckPin(), protocol.CheckLabels(childLabels(s.Spec, req.Labels)))
+			return cmp.Or(s.CheckPin(), protocol.CheckLabels(sandbox.Edit(s.Spec.Labels, req.Labels, nil)))
 		},
 		decide: func(s sandbox.State, snapshot schemas.Snapshot) sandbox.Change { return s.StartFork(req, snapshot) },
 	}
-}
-
-func childLabels(parent schemas.Spec, added map[string]string) map[string]string {
-	labels := map[string]string{}
-	maps.Copy(labels, parent.Labels)
-	maps.Copy(labels, added)
-	return labels
 }
 
 // driveFork makes the children of the fork that an event began. Each has a key
@@ -154,7 +146,7 @@ func (a *attempt) spawn(ctx context.Context) (any, error) {
 			Spec: parent.Spec, From: sandbox.Start{Snapshot: parent.Snapshot, Processes: m.Inherited(), Base: parent.Base},
 			Confirm: func(ctx context.Context) error { return a.checkPin(ctx, parent) },
 		}
-		c.Spec.Labels, c.Spec.Origin = childLabels(parent.Spec, req.Labels), &parent.Origin
+		c.Spec.Labels, c.Spec.Origin = sandbox.Edit(parent.Spec.Labels, req.Labels, nil), &parent.Origin
 		c.Spec.Volumes, err = a.clones(ctx, parent.Origin.Sandbox, m.Volumes)
 		return c, again(err)
 	})

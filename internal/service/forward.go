@@ -50,12 +50,18 @@ func (a *attempt) sendTo(ctx context.Context, host schemas.Host, h handler) (any
 	case host.Incarnation != a.self.Incarnation:
 		return a.forward(ctx, host, a.command)
 	case a.key == "":
-		return h.onHost(a, ctx)
+		return a.attend(ctx, h)
 	}
 	// Copies share one outcome, so one that waited behind a failure does not
 	// run after the caller has heard of it.
 	own := *a // the flight may outlast this copy
-	return a.join(ctx, a.address.String()+" "+a.verb+" "+a.operation(), func(ctx context.Context) (any, error) { return h.onHost(&own, ctx) })
+	return a.join(ctx, a.address.String()+" "+a.verb+" "+a.operation(), func(ctx context.Context) (any, error) { return own.attend(ctx, h) })
+}
+
+// attend runs this host's half, during which the sandbox is not idle.
+func (a *attempt) attend(ctx context.Context, h handler) (any, error) {
+	defer a.Owner.Attend(a.address)()
+	return h.onHost(a, ctx)
 }
 
 // forward sends c to a peer, and waits for as long as that peer is alive.

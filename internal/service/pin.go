@@ -54,6 +54,9 @@ func (n *Node) pinnedAt(ctx context.Context, address schemas.Address, sequence u
 		return pinned{}, unreadable(sequence)
 	}
 	p := pinned{address.Namespace, sequence, d.Pin.Snapshot, *d.Spec, schemas.Origin{Sandbox: address.Name, UID: d.UID}, d.Base + sequence}
+	if shape := d.Pin.Shape; shape != nil {
+		p.Spec.CPUs, p.Spec.Memory, p.Spec.Disk = shape.CPUs, shape.Memory, shape.Disk
+	}
 	if d.Checkpoint != nil {
 		p.Origin.Checkpoint = d.Checkpoint.Name
 	}

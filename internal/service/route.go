@@ -55,6 +55,12 @@ func handlerOf(verb string) handler {
 		return handler{fromLog: (*attempt).planResume, onHost: (*attempt).resume}
 	case schemas.VerbStop:
 		return handler{fromLog: (*attempt).planStop, onHost: (*attempt).stop}
+	case schemas.VerbSet:
+		return handler{fromLog: (*attempt).planSet, onHost: (*attempt).set}
+	case schemas.VerbHold:
+		return handler{fromLog: (*attempt).planHold, onHost: (*attempt).hold}
+	case verbExpire:
+		return handler{fromLog: (*attempt).expire}
 	case verbRecover:
 		return handler{fromLog: (*attempt).planRecover, onHost: (*attempt).recover}
 	case schemas.VerbExec:

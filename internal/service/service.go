@@ -50,7 +50,9 @@ type Config struct {
 	Collector *collect.Collector
 	// CollectInterval is the least time between automatic collections.
 	CollectInterval time.Duration
-	Logger          *slog.Logger
+	// Dir is the host's own folder, for large files that have no name.
+	Dir    string
+	Logger *slog.Logger
 }
 
 // Node serves commands for as long as its lease lasts.
@@ -72,11 +74,13 @@ type Node struct {
 	outputs   *semaphore.Weighted
 	throwaway *semaphore.Weighted
 	catalog   *collect.Catalog
+	archives  imageUploads
 	// background holds the work that no command in flight accounts for.
 	background sync.WaitGroup
 }
 
-// Start serves commands, recovers the sandboxes of dead hosts and collects garbage.
+// Start serves commands, recovers the sandboxes of dead hosts, ends standbys and
+// collects garbage.
 func Start(cfg Config) (_ *Node, err error) {
 	n := &Node{
 		Config: cfg, conn: cfg.JS.Conn(), self: cfg.Lease.Host(),
@@ -110,6 +114,7 @@ func Start(cfg Config) (_ *Node, err error) {
 	}
 	n.background.Go(n.sweep)
 	n.background.Go(n.keepHouse)
+	n.background.Go(n.endStandbys)
 	return n, n.conn.Flush()
 }
 

@@ -97,9 +97,9 @@ func (a *attempt) prove(ctx context.Context, p pinned, result *schemas.Verificat
 	for _, o := range objects {
 		result.Bytes += schemas.Size(o.Bytes)
 	}
-	var created record.Request
-	if err == nil && p.Spec.Env != "" {
-		created, err = record.GetRequest(ctx, a.Store, p.Spec.Env)
+	var env map[string]string
+	if err == nil {
+		env, err = record.GetEnv(ctx, a.Store, p.Spec.Env)
 	}
 	if err != nil {
 		return "", err
@@ -116,7 +116,7 @@ func (a *attempt) prove(ctx context.Context, p pinned, result *schemas.Verificat
 		result.Problem = "the filesystem of " + disk + " has errors"
 		return problems[0].Report, nil
 	}
-	init := guestproto.Init{Hostname: a.address.Name, UID: p.Origin.UID, Epoch: p.Base + 1, Env: created.Env, Volumes: m.Paths()}
+	init := guestproto.Init{Hostname: a.address.Name, UID: p.Origin.UID, Epoch: p.Base + 1, Env: env, Volumes: m.Paths()}
 	err = examine.Resume(ctx, a.Launcher, p.Spec, m, !p.Snapshot.Memory, init)
 	switch code := schemas.CodeOf(err); {
 	case err == nil && p.Snapshot.Memory:

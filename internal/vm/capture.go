@@ -94,10 +94,13 @@ func (v *VM) Capture(ctx context.Context, memory bool) (*Capture, error) {
 }
 
 // Upload stores the changed pages and then the manifest, whose id it returns.
-// The VM may be running meanwhile. processes are those in its memory.
+// The VM may be running meanwhile. processes are those that ran in it.
 func (c *Capture) Upload(ctx context.Context, owner string, processes ...manifest.Process) (string, error) {
 	m := c.manifest
-	m.Disks = make([]objectstore.Blob, len(c.disks))
+	m.Disks, m.Processes = make([]objectstore.Blob, len(c.disks)), processes
+	if c.memory == nil {
+		m = m.Cold()
+	}
 	g, layerCtx := errgroup.WithContext(ctx)
 	upload := func(from *blockfile.Capture, to *objectstore.Blob) {
 		g.Go(func() (err error) {
@@ -110,7 +113,6 @@ func (c *Capture) Upload(ctx context.Context, owner string, processes ...manifes
 	}
 	if c.memory != nil {
 		upload(c.memory, &m.Memory)
-		m.Processes = processes
 	}
 	if err := g.Wait(); err != nil {
 		return "", fmt.Errorf("store snapshot: %w", err)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -196,6 +197,11 @@ func (v *VM) Context() context.Context { return v.ctx }
 
 // Volumes lists where the guest is to mount the disks after its root.
 func (v *VM) Volumes() []string { return v.source.Paths() }
+
+// Listened reports whether a service had a port open in the VM's source.
+func (v *VM) Listened(id string) bool {
+	return slices.ContainsFunc(v.source.Processes, func(p manifest.Process) bool { return p.ID == id && p.Listened })
+}
 
 // Thaw lets the VM run. If it fails the VM is lost.
 func (v *VM) Thaw(ctx context.Context) error {

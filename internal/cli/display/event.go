@@ -22,12 +22,12 @@ func Event(w io.Writer, raw []byte) error {
 	if err := json.Unmarshal(e.Data, &d); err != nil {
 		return fmt.Errorf("read event %d: %w", e.Sequence, err)
 	}
-	line := fmt.Sprintf("%4d  %s  %-18s  %s", e.Sequence, stamp(e.Time), e.Type, summary(d))
+	line := fmt.Sprintf("%4d  %s  %-18s  %s", e.Sequence, stamp(e.Time), e.Type, summary(e.Type, d))
 	_, err = fmt.Fprintln(w, Clean(strings.TrimRight(line, " ")))
 	return err
 }
 
-func summary(d schemas.SandboxEvent) string {
+func summary(eventType string, d schemas.SandboxEvent) string {
 	var parts []string
 	add := func(key, value string) {
 		if value != "" {
@@ -49,6 +49,24 @@ func summary(d schemas.SandboxEvent) string {
 	if d.File != nil {
 		add("path", d.File.Path)
 		add("size", schemas.Size(d.File.Size).String())
+	}
+	if op := d.FileChange; op != nil {
+		add(op.Verb, op.Path)
+		add("to", op.To)
+	}
+	if s := d.Spec; s != nil && eventType == schemas.EventConfigured {
+		add("cpus", strconv.Itoa(s.CPUs))
+		add("memory", s.Memory.String())
+		add("disk", s.Disk.String())
+		add("durability", string(s.Durability))
+		add("idle", s.Idle.String())
+		add("standby", s.Standby.String())
+		add("egress", string(s.Egress))
+	}
+	if !d.HeldUntil.IsZero() {
+		add("until", stamp(d.HeldUntil))
+	} else if eventType == schemas.EventHeld {
+		parts = append(parts, "released")
 	}
 	if c := d.Checkpoint; c != nil {
 		add("checkpoint", c.Name)

@@ -31,6 +31,8 @@ func Sandbox(w io.Writer, s schemas.Sandbox) error {
 		{"image", s.Image}, {"cpus", strconv.Itoa(s.CPUs)}, {"memory", s.Memory.String()}, {"disk", s.Disk.String()},
 		{"volumes", mounts(s.Volumes...)}, {"forked from", origin(s.Origin)},
 		{"durability", string(s.Durability)}, {"labels", labels(s.Labels)}, {"env", strings.Join(s.EnvNames, ",")},
+		{"egress", string(s.Egress)}, {"idle", s.Idle.String()}, {"held until", upcoming(s.HeldUntil)},
+		{"standby", s.Standby.String()}, {"stops at", upcoming(s.StopsAt)},
 		{"snapshot", snapshot}, {"sequence", strconv.FormatUint(s.Sequence, 10)},
 		{"created", stamp(s.CreatedAt)}, {"updated", stamp(s.UpdatedAt)},
 	})

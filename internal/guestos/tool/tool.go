@@ -25,6 +25,7 @@ var packages = map[string]string{
 	"e2fsck":        "e2fsprogs",
 	"e2fsck.static": "e2fsck-static",
 	"mke2fs":        "e2fsprogs",
+	"tune2fs":       "e2fsprogs",
 	"mmdebstrap":    "mmdebstrap",
 	"newuidmap":     "uidmap",
 	"xz":            "xz-utils",

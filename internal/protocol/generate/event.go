@@ -72,7 +72,7 @@ var sandboxEvents = []eventType{
 }
 
 var imageEvents = []eventType{
-	{schemas.EventImported, []string{"arch", "manifest", "size", "sources"}},
+	{schemas.EventImported, []string{"arch", "manifest", "size"}},
 	{schemas.EventCommitted, []string{"arch", "manifest", "size", "origin", "cpus", "memory"}},
 	{schemas.EventDeleted, nil},
 	{schemas.EventReset, []string{"detail"}},
