@@ -1,3 +1,7 @@
 package guest
 
-func (a *Agent) terminals() part { return part{} }
+import "github.com/sandstate/sandstate/internal/guestproto"
+
+func (a *Agent) terminals() part {
+	return part{methods: map[guestproto.Method]method{guestproto.MethodResize: action(a.procs.Resize)}}
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/sandstate/sandstate/internal/guestproto"
+	"github.com/sandstate/sandstate/schemas"
 )
 
 // stdinPiece is what a call that waits for a process to read holds in the guest.
@@ -15,6 +16,9 @@ const stdinPiece = 64 << 10
 // missing program or folder, invalid for a file that is not executable.
 func (c *Client) Check(ctx context.Context, spec guestproto.Spec) error {
 	if err := checkPiece("the input", spec.Input); err != nil {
+		return err
+	}
+	if err := c.checkHonoured(ctx, spec); err != nil {
 		return err
 	}
 	spec.Input = nil
@@ -28,7 +32,34 @@ func (c *Client) Start(ctx context.Context, spec guestproto.Spec) error {
 	if err := checkPiece("the input", spec.Input); err != nil {
 		return err
 	}
+	if err := c.checkHonoured(ctx, spec); err != nil {
+		return err
+	}
 	return c.callBulk(ctx, int64(len(spec.Input)), guestproto.MethodStart, spec, &guestproto.Empty{})
+}
+
+// checkHonoured keeps an older agent from running spec as root, or on pipes.
+func (c *Client) checkHonoured(ctx context.Context, spec guestproto.Spec) error {
+	if spec.User == "" && spec.Terminal == nil {
+		return nil
+	}
+	return c.needUsers(ctx, "users or terminals")
+}
+
+// needUsers refuses what an agent before guestproto.VersionUsers would skip.
+func (c *Client) needUsers(ctx context.Context, what string) error {
+	var pong guestproto.Pong
+	err := c.call(ctx, guestproto.MethodPing, guestproto.Empty{}, &pong)
+	if err == nil && pong.Version < guestproto.VersionUsers {
+		return schemas.Errorf(schemas.CodeIncompatible,
+			"this sandbox's agent speaks protocol %d, which has no %s: it needs a cold boot with a newer agent", pong.Version, what)
+	}
+	return err
+}
+
+// Resize sets the size of a process's terminal. It does nothing once it has exited.
+func (c *Client) Resize(ctx context.Context, req guestproto.ResizeRequest) error {
+	return c.do(ctx, guestproto.MethodResize, req)
 }
 
 // Processes lists the running and the unforgotten processes, oldest first.
@@ -68,7 +99,7 @@ func (c *Client) Wait(ctx context.Context, id string) (guestproto.Process, error
 	return p, nil
 }
 
-// Signal sends a signal to the process's group. It does nothing once it has exited.
+// Signal sends a signal to the process's session. It does nothing once it has exited.
 func (c *Client) Signal(ctx context.Context, req guestproto.SignalRequest) error {
 	return c.do(ctx, guestproto.MethodSignal, req)
 }
@@ -78,18 +109,27 @@ func (c *Client) Signal(ctx context.Context, req guestproto.SignalRequest) error
 // gap is interrupted, with the offset that survived. Data for an exited process
 // or a closed stdin is discarded.
 func (c *Client) Stdin(ctx context.Context, id string, offset int64, data []byte, eof bool) error {
-	for {
+	return c.Feed(ctx, guestproto.StdinRequest{ID: id, Offset: offset, Data: data, EOF: eof})
+}
+
+// Feed is [Client.Stdin] for any writer.
+func (c *Client) Feed(ctx context.Context, req guestproto.StdinRequest) error {
+	if req.Writer != "" && req.Offset == 0 { // asking at every key would slow typing
+		if err := c.needUsers(ctx, "named writers"); err != nil {
+			return err
+		}
+	}
+	for data, eof := req.Data, req.EOF; ; req.Offset += int64(len(req.Data)) {
 		n := min(len(data), stdinPiece)
 		last := n == len(data)
-		req := guestproto.StdinRequest{ID: id, Offset: offset, Data: data[:n], EOF: eof && last}
+		req.Data, req.EOF, data = data[:n], eof && last, data[n:]
 		if err := c.do(ctx, guestproto.MethodStdin, req); err != nil || last {
-			return checkSurvivors(guestproto.MethodStdin, err, offset)
+			return checkSurvivors(guestproto.MethodStdin, err, req.Offset)
 		}
-		offset, data = offset+int64(n), data[n:]
 	}
 }
 
-// Forget frees a process and its output, and kills its group if it still runs.
+// Forget frees a process and its output, and kills its session if it still runs.
 // It succeeds on an unknown id.
 func (c *Client) Forget(ctx context.Context, id string) error {
 	return c.do(ctx, guestproto.MethodForget, guestproto.Target{ID: id})

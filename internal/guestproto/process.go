@@ -18,7 +18,7 @@ type Spec struct {
 	OpenStdin bool `msgpack:"open_stdin,omitempty"`
 	// Lossless blocks the process rather than drop output that is unread.
 	Lossless bool `msgpack:"lossless,omitempty"`
-	// Timeout, if positive, kills the process group once the guest has run
+	// Timeout, if positive, kills the process's session once the guest has run
 	// for that long.
 	Timeout time.Duration `msgpack:"timeout,omitempty"`
 	// User is a name or uid, and optionally :group. Empty is root.
@@ -31,6 +31,15 @@ type Spec struct {
 type TerminalSize struct {
 	Rows int `msgpack:"rows"`
 	Cols int `msgpack:"cols"`
+}
+
+// MaxTerminalSide is the most rows or columns that a terminal has.
+const MaxTerminalSide = 1<<16 - 1
+
+// ResizeRequest sets the size of a process's terminal.
+type ResizeRequest struct {
+	ID   string       `msgpack:"id"`
+	Size TerminalSize `msgpack:"size"`
 }
 
 // Process is the state of a started [Spec].
@@ -73,7 +82,7 @@ type Target struct {
 	ID string `msgpack:"id"`
 }
 
-// SignalRequest sends a signal to a process's group.
+// SignalRequest sends a signal to a process's session.
 type SignalRequest struct {
 	ID     string `msgpack:"id"`
 	Signal int    `msgpack:"signal"`
@@ -81,10 +90,16 @@ type SignalRequest struct {
 	Operation string `msgpack:"operation,omitempty"`
 }
 
-// StdinRequest is a piece of stdin. Offset counts from the end of Spec.Input.
+// MaxWriters is how many writers a process's stdin remembers.
+const MaxWriters = 256
+
+// StdinRequest is a piece of stdin. Offset counts its writer's bytes, from the end
+// of Spec.Input.
 type StdinRequest struct {
 	ID     string `msgpack:"id"`
 	Offset int64  `msgpack:"offset"`
 	Data   []byte `msgpack:"data,omitempty"`
 	EOF    bool   `msgpack:"eof,omitempty"`
+	// Writer names a sender with offsets of its own. It needs VersionUsers.
+	Writer string `msgpack:"writer,omitempty"`
 }

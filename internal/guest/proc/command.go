@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandstate/sandstate/internal/guestproto"
 )
 
@@ -19,6 +21,8 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 type command struct {
 	path, dir string
 	argv, env []string
+	account   account
+	terminal  *guestproto.TerminalSize
 }
 
 // Check reports why spec would not start, and changes nothing.
@@ -44,25 +48,60 @@ func (t *Table) resolve(spec guestproto.Spec) (command, error) {
 	if err := checkEnv(spec.Env); err != nil {
 		return command{}, err
 	}
-	home := t.home
-	if checkDir(home) != nil {
-		home = "/"
+	if spec.Terminal != nil {
+		if err := checkSize(*spec.Terminal); err != nil {
+			return command{}, err
+		}
 	}
-	env := map[string]string{"PATH": defaultPath, "HOME": home, "USER": "root", "LOGNAME": "root", "LANG": "C.UTF-8"}
+	who, err := t.account(spec.User)
+	if err != nil {
+		return command{}, err
+	}
 	t.mu.Lock()
-	maps.Copy(env, t.env)
+	image, sandbox := t.image, t.env
 	t.mu.Unlock()
-	maps.Copy(env, spec.Env)
 
-	cmd := command{dir: within(home, spec.Cwd), argv: spec.Argv}
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		cmd.env = append(cmd.env, name+"="+env[name])
-	}
-	err := checkDir(cmd.dir)
-	if err == nil {
-		cmd.path, err = lookPath(spec.Argv[0], env["PATH"], cmd.dir)
-	}
+	cmd := command{argv: spec.Argv, account: who, terminal: spec.Terminal}
+	err = who.look(func() (err error) {
+		who.home = firstDir(who.home)
+		env := environment(spec, who, image.Env, sandbox)
+		for _, name := range slices.Sorted(maps.Keys(env)) {
+			cmd.env = append(cmd.env, name+"="+env[name])
+		}
+		cmd.dir = within(firstDir(image.Cwd, who.home), spec.Cwd)
+		if err = checkDir(cmd.dir); err == nil {
+			cmd.path, err = lookPath(spec.Argv[0], env["PATH"], cmd.dir)
+		}
+		return err
+	})
 	return cmd, err
+}
+
+// environment lays a command's variables over each other.
+func environment(spec guestproto.Spec, who account, image, sandbox map[string]string) map[string]string {
+	env := map[string]string{"PATH": defaultPath, "LANG": "C.UTF-8"}
+	if spec.Terminal != nil {
+		env["TERM"] = defaultTerm
+	}
+	personal := map[string]string{"HOME": who.home, "USER": who.name, "LOGNAME": who.name, "SHELL": who.shell}
+	maps.Copy(env, personal)
+	maps.Copy(env, image)
+	if spec.User != "" { // an image's HOME was meant for another user
+		maps.Copy(env, personal)
+	}
+	maps.Copy(env, sandbox)
+	maps.Copy(env, spec.Env)
+	return env
+}
+
+// firstDir returns the first of dirs that can be entered, or else the root.
+func firstDir(dirs ...string) string {
+	for _, dir := range dirs {
+		if filepath.IsAbs(dir) && checkDir(dir) == nil {
+			return dir
+		}
+	}
+	return "/"
 }
 
 func hasNUL(s string) bool { return strings.Contains(s, "\x00") }
@@ -101,7 +140,15 @@ func checkDir(dir string) error {
 	if !info.IsDir() {
 		return guestproto.Errorf(guestproto.CodeInvalid, "working folder %.200q is not a folder", dir)
 	}
+	if !mayExecute(dir) {
+		return guestproto.Errorf(guestproto.CodeInvalid, "working folder %.200q: permission denied", dir)
+	}
 	return nil
+}
+
+// mayExecute answers for the thread's own access to files, as access(2) would not.
+func mayExecute(path string) bool {
+	return unix.Faccessat(unix.AT_FDCWD, path, unix.X_OK, unix.AT_EACCESS) == nil
 }
 
 func statError(what, path string, err error) error {
@@ -124,7 +171,8 @@ func lookPath(name, search, dir string) (string, error) {
 		if err == nil {
 			return path, nil
 		}
-		if refused == nil && !isNotFound(err) {
+		// A folder that is closed to the user says nothing about the program.
+		if refused == nil && !isNotFound(err) && mayExecute(filepath.Dir(path)) {
 			refused = err
 		}
 	}
@@ -139,8 +187,7 @@ func checkProgram(path string) error {
 	if err != nil {
 		return statError("program", path, err)
 	}
-	const executable = 1 // X_OK
-	if !info.Mode().IsRegular() || syscall.Access(path, executable) != nil {
+	if !info.Mode().IsRegular() || !mayExecute(path) {
 		return guestproto.Errorf(guestproto.CodeInvalid, "%.200q is not an executable file", path)
 	}
 	return nil

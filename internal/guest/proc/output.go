@@ -14,7 +14,8 @@ import (
 // Poll waits up to req.Wait for output after the cursor or for the exit, and
 // returns the process's status.
 func (t *Table) Poll(ctx context.Context, req guestproto.OutputRequest) (guestproto.Status, error) {
-	status, p, changed, err := t.look(req)
+	follows := req.Wait > 0
+	status, p, changed, err := t.look(req, follows)
 	if changed == nil {
 		return status, err
 	}
@@ -28,12 +29,13 @@ func (t *Table) Poll(ctx context.Context, req guestproto.OutputRequest) (guestpr
 		return guestproto.Status{}, ctx.Err()
 	}
 	req.Wait = 0
-	status, _, _, err = t.look(req)
+	status, _, _, err = t.look(req, follows)
 	return status, err
 }
 
-// look answers a poll at once. If it should wait, changed is not nil.
-func (t *Table) look(req guestproto.OutputRequest) (status guestproto.Status, p *process, changed <-chan struct{}, err error) {
+// look answers a poll at once. If it should wait, changed is not nil. A reader that
+// follows the process will be back for more.
+func (t *Table) look(req guestproto.OutputRequest, follows bool) (status guestproto.Status, p *process, changed <-chan struct{}, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if p, err = t.find(req.ID); err != nil {
@@ -42,6 +44,9 @@ func (t *Table) look(req guestproto.OutputRequest) (status guestproto.Status, p 
 	status, c := t.status(p), req.Cursor
 	if err := status.Admit(c); err != nil {
 		return status, nil, nil, err
+	}
+	if follows && p.terminal != nil && !p.Exited {
+		t.attend(p, c.Stdout)
 	}
 	if p.stdout.lossless {
 		p.stdout.pass(c.Stdout)
@@ -63,10 +68,8 @@ func (t *Table) Unattend(ids []string) {
 	defer t.mu.Unlock()
 	for _, id := range ids {
 		if p, err := t.find(id); err == nil {
-			for _, s := range []*stream{p.stdout, p.stderr} {
-				s.pass(s.End)
-				s.lossless = false
-			}
+			p.stdout.unprotect()
+			p.stderr.unprotect()
 		}
 	}
 	t.room.Broadcast()
@@ -118,16 +121,18 @@ func (t *Table) pump(p *process, s *stream) {
 
 // drain takes what an exited process left in a pipe, whatever the stream's
 // room, and makes the stream final. A child that still writes cannot prolong it.
-func (t *Table) drain(s *stream) {
-	if conn, err := s.pipe.SyscallConn(); err == nil {
-		// Control fails once pump has closed the pipe, which was then empty.
-		_ = conn.Control(func(fd uintptr) {
-			left, err := unix.IoctlGetUint32(int(fd), unix.TIOCINQ)
-			for n := 1; left > 0 && n > 0 && err == nil; left -= uint32(n) {
-				n, err = t.take(s, fd, int64(left))
-			}
-		})
-	}
+func (t *Table) drain(s *stream, isTerminal bool) {
+	// This fails once pump has closed the pipe, which was then empty.
+	_ = control(s.pipe, func(fd int) error {
+		left, err := unix.IoctlGetUint32(fd, unix.TIOCINQ)
+		if isTerminal { // it counts only the first of its buffers, but a read finds them all
+			left = terminalHolds
+		}
+		for n := 1; left > 0 && n > 0 && err == nil; left -= uint32(n) {
+			n, err = t.take(s, uintptr(fd), int64(left))
+		}
+		return err
+	})
 	s.final = true
 }
 

@@ -38,13 +38,13 @@ func (t *Table) Start(spec guestproto.Spec) error {
 	}
 	p := &process{
 		Process: guestproto.Process{ID: spec.ID},
-		stdout:  &stream{pool: &t.output, lossless: spec.Lossless},
-		stderr:  &stream{pool: &t.output, lossless: spec.Lossless},
+		stdout:  &stream{pool: &t.output, lossless: spec.Lossless, window: guestproto.Retained},
+		stderr:  &stream{pool: &t.output, lossless: spec.Lossless, window: guestproto.Retained},
 		done:    make(chan struct{}),
 	}
-	var pipes [3]*os.File
+	var w wiring
 	if failure == nil {
-		p.PID, pipes, failure = cmd.spawn()
+		p.PID, w, failure = cmd.spawn()
 	}
 
 	t.mu.Lock()
@@ -59,10 +59,15 @@ func (t *Table) Start(spec guestproto.Spec) error {
 		return nil
 	}
 	t.running[p.PID] = p
-	p.stdin, p.stdout.pipe, p.stderr.pipe = &input{pipe: pipes[0], turn: make(chan struct{}, 1)}, pipes[1], pipes[2]
+	p.stdin = &input{pipe: w.ours[0], terminal: w.terminal, turn: make(chan struct{}, 1)}
+	p.terminal, p.stdout.pipe, p.stderr.pipe = w.terminal, w.ours[1], w.ours[2]
 	t.feed(p.stdin, spec.Input, spec.OpenStdin)
 	go t.pump(p, p.stdout)
-	go t.pump(p, p.stderr)
+	if p.terminal == nil {
+		go t.pump(p, p.stderr)
+	} else if spec.Lossless {
+		t.attend(p, 0)
+	}
 	if spec.Timeout > 0 {
 		p.timeout = time.AfterFunc(spec.Timeout, func() { t.expire(p) })
 	}
@@ -88,41 +93,74 @@ func (t *Table) expire(p *process) {
 	}
 }
 
-// spawn starts the command in a session of its own, and returns the agent's
-// ends of its stdin, stdout and stderr.
-func (c command) spawn() (pid int, ours [3]*os.File, err error) {
-	defer func() {
-		if err != nil {
-			for _, f := range ours {
-				_ = f.Close()
-			}
-		}
-	}()
-	theirs := make([]uintptr, len(ours))
-	for i := range ours {
-		var fds [2]int
-		if err := syscall.Pipe2(fds[:], syscall.O_CLOEXEC); err != nil {
-			return 0, ours, fmt.Errorf("make a pipe: %w", err)
-		}
-		our, their := fds[0], fds[1]
-		if i == 0 {
-			our, their = their, our
-		}
-		defer func() { _ = syscall.Close(their) }()
-		err := syscall.SetNonblock(our, true)
-		ours[i], theirs[i] = os.NewFile(uintptr(our), "pipe"), uintptr(their)
-		if err != nil {
-			return 0, ours, fmt.Errorf("make a pipe: %w", err)
+// wiring is what joins a process to the agent.
+type wiring struct {
+	// ours are the agent's ends of stdin, stdout and stderr.
+	ours     [3]*os.File
+	theirs   []uintptr
+	terminal *terminal // nil for pipes
+}
+
+// handOver closes the ends that the process has taken.
+func (w wiring) handOver() {
+	if w.terminal == nil {
+		for _, fd := range w.theirs {
+			_ = syscall.Close(int(fd))
 		}
 	}
-	pid, err = syscall.ForkExec(c.path, c.argv, &syscall.ProcAttr{
-		Dir: c.dir, Env: c.env, Files: theirs, Sys: &syscall.SysProcAttr{Setsid: true},
-	})
-	if errors.Is(err, syscall.ENOENT) {
-		return 0, ours, guestproto.Errorf(guestproto.CodeNotFound, "cannot run %.200q: its interpreter does not exist", c.path)
+}
+
+func (w wiring) close() {
+	w.handOver()
+	for _, f := range w.ours {
+		_ = f.Close()
+	}
+	if w.terminal != nil {
+		w.terminal.close()
+	}
+}
+
+// openPipes makes three pipes that belong to who.
+func openPipes(who account) (w wiring, err error) {
+	for i := range w.ours {
+		var fds [2]int
+		if err = syscall.Pipe2(fds[:], syscall.O_CLOEXEC); err == nil {
+			our, their := fds[0], fds[1]
+			if i == 0 {
+				our, their = their, our
+			}
+			err = errors.Join(syscall.SetNonblock(our, true), who.own(their))
+			w.ours[i], w.theirs = os.NewFile(uintptr(our), "pipe"), append(w.theirs, uintptr(their))
+		}
+		if err != nil {
+			w.close()
+			return w, fmt.Errorf("make a pipe: %w", err)
+		}
+	}
+	return w, nil
+}
+
+// spawn starts the command in a session of its own.
+func (c command) spawn() (pid int, w wiring, err error) {
+	if c.terminal != nil {
+		w, err = openTerminal(*c.terminal, c.account)
+	} else {
+		w, err = openPipes(c.account)
 	}
 	if err != nil {
-		return 0, ours, fmt.Errorf("cannot run %.200q: %w", c.path, err)
+		return 0, w, err
 	}
-	return pid, ours, nil
+	pid, err = syscall.ForkExec(c.path, c.argv, &syscall.ProcAttr{
+		Dir: c.dir, Env: c.env, Files: w.theirs,
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: c.terminal != nil, Credential: c.account.credential},
+	})
+	if err == nil {
+		w.handOver()
+		return pid, w, nil
+	}
+	w.close()
+	if errors.Is(err, syscall.ENOENT) {
+		return 0, w, guestproto.Errorf(guestproto.CodeNotFound, "cannot run %.200q: its interpreter does not exist", c.path)
+	}
+	return 0, w, fmt.Errorf("cannot run %.200q: %w", c.path, err)
 }

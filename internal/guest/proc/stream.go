@@ -52,11 +52,25 @@ func (p *pool) put(c *chunk) {
 type stream struct {
 	guestproto.Span
 	pool     *pool
-	pipe     *os.File
+	pipe     *os.File // nil for a terminal's stderr
 	lossless bool
+	window   int64    // how much may be unread while it is lossless
 	final    bool     // what the pipe still yields is discarded
 	passed   int64    // a reader's cursor has been here
 	chunks   []*chunk // the first holds Start
+}
+
+// protect makes the stream lossless from offset on, unless it is so already.
+func (s *stream) protect(offset int64) {
+	if !s.lossless {
+		s.lossless, s.passed = true, max(offset, s.Start)
+		s.pool.unread += s.unread()
+	}
+}
+
+func (s *stream) unprotect() {
+	s.pass(s.End)
+	s.lossless = false
 }
 
 // unread is how many bytes may not be dropped.
@@ -72,7 +86,7 @@ func (s *stream) room() int64 {
 	if !s.lossless || s.final {
 		return guestproto.Retained
 	}
-	return min(guestproto.Retained-s.unread(), max(floor-s.unread(), unreadBudget-s.pool.unread))
+	return min(s.window-s.unread(), max(floor-s.unread(), unreadBudget-s.pool.unread))
 }
 
 // droppable is how many bytes the stream can give up for the sake of others.

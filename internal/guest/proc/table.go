@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sandstate/sandstate/internal/guest/etc"
 	"github.com/sandstate/sandstate/internal/guestproto"
 )
 
@@ -21,6 +22,8 @@ import (
 // with a *[guestproto.Error] or their context's error.
 type Table struct {
 	home     string
+	etc      etc.Root
+	gone     time.Duration // after which a terminal's reader has left
 	children chan os.Signal
 
 	// spawning is held from a fork until its pid is in running, and keeps the
@@ -30,6 +33,7 @@ type Table struct {
 	mu      sync.Mutex
 	epoch   uint64
 	env     map[string]string
+	image   guestproto.ImageConfig
 	byID    map[string]*process
 	order   []*process       // byID, oldest first
 	exited  []*process       // of order, by time of exit
@@ -43,7 +47,8 @@ type Table struct {
 // process is guarded by Table.mu, except for stdin.
 type process struct {
 	guestproto.Process
-	stdin          *input // nil if the program could not be executed
+	stdin          *input    // nil if the program could not be executed
+	terminal       *terminal // nil for pipes
 	stdout, stderr *stream
 	marks          guestproto.Marks
 	signalled      []string // the latest operations
@@ -56,6 +61,7 @@ type process struct {
 func NewTable(home string) *Table {
 	t := &Table{
 		home:     home,
+		gone:     gone,
 		children: make(chan os.Signal, 1),
 		byID:     map[string]*process{},
 		running:  map[int]*process{},
@@ -98,6 +104,17 @@ func (t *Table) Init(epoch uint64, env map[string]string) error {
 	return nil
 }
 
+// SetImage sets the defaults that lie below the environment given to Init.
+func (t *Table) SetImage(config guestproto.ImageConfig) error {
+	if err := checkEnv(config.Env); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.image = config
+	return nil
+}
+
 // List returns every known process, oldest first.
 func (t *Table) List() []guestproto.Process {
 	t.mu.Lock()
@@ -125,28 +142,7 @@ func (t *Table) Wait(ctx context.Context, id string) (guestproto.Process, error)
 	}
 }
 
-// maxSignalled is how many named signals a process remembers.
-const maxSignalled = 128
-
-// Signal signals the process's group, unless the process has exited.
-func (t *Table) Signal(req guestproto.SignalRequest) error {
-	if req.Signal < 0 || req.Signal > guestproto.MaxSignal {
-		return guestproto.Errorf(guestproto.CodeInvalid, "there is no signal %d", req.Signal)
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	p, err := t.find(req.ID)
-	if err != nil || slices.Contains(p.signalled, req.Operation) {
-		return err
-	}
-	if req.Operation != "" {
-		p.signalled = append(p.signalled[max(0, len(p.signalled)+1-maxSignalled):], req.Operation)
-	}
-	p.signal(syscall.Signal(req.Signal))
-	return nil
-}
-
-// Forget frees a process, if it is known, and kills its group if it still runs.
+// Forget frees a process, if it is known, and kills its session if it still runs.
 func (t *Table) Forget(id string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -170,14 +166,6 @@ func (t *Table) find(id string) (*process, error) {
 		return p, nil
 	}
 	return nil, guestproto.Errorf(guestproto.CodeNotFound, "there is no process %.64q", id)
-}
-
-// signal cannot hit a stranger: a pid is freed only by reap, which marks the
-// process as exited under the same lock.
-func (p *process) signal(sig syscall.Signal) {
-	if !p.Exited {
-		_ = syscall.Kill(-p.PID, sig)
-	}
 }
 
 func (t *Table) reap() {
@@ -210,8 +198,11 @@ func (t *Table) reapOne(which int) bool {
 		}
 		p.TimedOut = p.TimedOut && status.Signaled()
 		p.stdin.close()
-		t.drain(p.stdout)
-		t.drain(p.stderr)
+		t.drain(p.stdout, p.terminal != nil)
+		t.drain(p.stderr, false)
+		if p.terminal != nil {
+			p.terminal.close()
+		}
 		t.finish(p)
 	}
 	return true

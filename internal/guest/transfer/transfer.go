@@ -29,6 +29,7 @@ const (
 // Files serves uploads and downloads. It is safe for concurrent use.
 type Files struct {
 	home      string
+	start     atomic.Pointer[string]
 	epoch     atomic.Uint64
 	uploads   recent[*upload]
 	results   recent[guestproto.WriteResult]
@@ -44,6 +45,9 @@ func New(home string) *Files {
 		downloads: recent[*download]{limit: maxDownloads, idle: idleLimit, evict: (*download).abandon},
 	}
 }
+
+// SetStart has relative paths start at dir, for as long as that is a folder.
+func (f *Files) SetStart(dir string) { f.start.Store(&dir) }
 
 // SetEpoch ends the tar downloads of another epoch: the folder may be packed
 // differently from here on than it was the first time.
@@ -71,10 +75,18 @@ func (f *Files) locate(transfer, path string, offset int64) (string, error) {
 	case filepath.IsAbs(path):
 		return filepath.Clean(path), nil
 	}
+	if start := f.start.Load(); start != nil && isDir(*start) {
+		return filepath.Join(*start, path), nil
+	}
 	if _, err := os.Stat(f.home); errors.Is(err, fs.ErrNotExist) {
 		return filepath.Join("/", path), nil
 	}
 	return filepath.Join(f.home, path), nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 func invalid(format string, args ...any) error {
