@@ -1,6 +1,15 @@
 package protocol
 
-import "github.com/sandstate/sandstate/schemas"
+import (
+	"github.com/sandstate/sandstate/internal/egress"
+	"github.com/sandstate/sandstate/schemas"
+)
 
 // normalizeEgress leaves an empty policy empty.
-func normalizeEgress(*schemas.Egress) error { return nil }
+func normalizeEgress(text *schemas.Egress) error {
+	policy, err := egress.Parse(*text)
+	if err == nil && *text != "" {
+		*text = policy.Canonical()
+	}
+	return err
+}
