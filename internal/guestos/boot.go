@@ -35,6 +35,10 @@ func (b *builder) makeBoot(ctx context.Context) error {
 		if err := b.makeKernel(ctx, from); err != nil {
 			return err
 		}
+	} else if b.Drivers != kernel.Wanted() {
+		if err := b.addDrivers(ctx, from); err != nil {
+			return err
+		}
 	}
 
 	fsck, err := b.fsck(ctx)
@@ -58,6 +62,22 @@ func (b *builder) makeBoot(ctx context.Context) error {
 		}
 	}
 	return b.commit()
+}
+
+// addDrivers renews a kernel that was cached before some driver was wanted. If
+// it cannot, that kernel still boots, and the next setup tries again.
+func (b *builder) addDrivers(ctx context.Context, from string) error {
+	const lack = "the cached kernel may lack drivers, such as the network's: "
+	if from == "" && b.Kernel.From != "" {
+		b.opts.Progress(lack + "give setup that kernel again")
+		return nil
+	}
+	before := b.index
+	if err := b.makeKernel(ctx, from); err != nil {
+		b.index = before
+		b.opts.Progress(lack + err.Error())
+	}
+	return ctx.Err()
 }
 
 // errLost keeps the distribution's files from silently taking the place of the user's.
@@ -100,6 +120,7 @@ func (b *builder) makeKernel(ctx context.Context, from string) (err error) {
 	if b.Modules, err = b.store(bundle, "modules", from); err != nil {
 		return err
 	}
+	b.Drivers = kernel.Wanted()
 	b.Kernel, err = b.store(image, "kernel", from)
 	return err
 }

@@ -37,6 +37,8 @@ type index struct {
 	Fsck    entry            `json:"e2fsck"`
 	Initrd  entry            `json:"initrd"`
 	Images  map[string]entry `json:"images"`
+	// Drivers names those that were looked for when Modules was made.
+	Drivers string `json:"drivers,omitempty"`
 }
 
 type entry struct {

@@ -32,6 +32,16 @@ var wanted = []struct {
 	{"ext4", false},
 	{"vmw_vsock_virtio_transport", true},
 	{"fuse", true},
+	{"tun", true},
+}
+
+// Wanted names the drivers that [Modules] looks for.
+func Wanted() string {
+	var names []string
+	for _, want := range wanted {
+		names = append(names, want.name)
+	}
+	return strings.Join(names, " ")
 }
 
 // Modules returns the modules that a guest needs from dir, a folder such as
