@@ -96,7 +96,7 @@ func (t *Tree) add(h *tar.Header, content io.Reader, follow bool) error {
 	switch {
 	case err != nil:
 		return err
-	case f.IsDir() && at.file != nil && at.file.IsDir():
+	case f.IsDir() && at.file.IsDir():
 		f.children, f.pruned = at.file.children, at.file.pruned
 		*at.file, f = *f, at.file
 	case at.folder == nil:

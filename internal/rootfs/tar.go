@@ -50,7 +50,7 @@ func (t *Tree) unpack(r io.Reader, add func(*tar.Header, io.Reader) error) (mark
 		case errors.Is(err, io.EOF):
 			return t.read-start >= before+tarBlock, checkPadding(in)
 		case before == 0 && errors.Is(err, tar.ErrHeader), t.read-start < tarBlock && errors.Is(err, io.ErrUnexpectedEOF):
-			return false, errors.New("it is not a tar archive (plain, gzip, xz or zstd), or its start is damaged")
+			return false, errors.New("it is not a tar archive (plain, gzip, xz or zstd), or it is damaged or cut short")
 		case err == nil || errors.Is(err, tar.ErrInsecurePath):
 			err = add(h, archive)
 		}

@@ -63,8 +63,8 @@ type entry struct {
 	layer int
 }
 
-// IsDir reports whether f is a folder.
-func (f *File) IsDir() bool { return f.Type == tar.TypeDir }
+// IsDir reports whether f, which may be nil, is a folder.
+func (f *File) IsDir() bool { return f != nil && f.Type == tar.TypeDir }
 
 // IsDevice reports whether f is a device node. Disks and tars leave those out,
 // because a guest mounts its own /dev.

@@ -115,7 +115,7 @@ func (t *Tree) writeUnchecked(ctx context.Context, image *os.File) error {
 // Folder makes name a folder of root's, unless it is a folder already. A link to
 // one will not do.
 func (t *Tree) Folder(name string, mode int64) error {
-	if f := t.Lookup(name); f != nil && f.IsDir() {
+	if t.Lookup(name).IsDir() {
 		return nil
 	}
 	t.Remove(name)
