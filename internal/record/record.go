@@ -16,7 +16,7 @@ var (
 	outputs  = document.Kind[guestproto.Record]{Name: "output", Version: guestproto.RecordVersion}
 )
 
-// Request describes a create, an exec or a write. It is a permanent format.
+// Request describes a create, an exec, a write or a preview. It is a permanent format.
 type Request struct {
 	Version int64 `msgpack:"version"`
 	// Digest is of the whole request, to tell a retry from a reused key.
@@ -25,6 +25,8 @@ type Request struct {
 	Env map[string]string `msgpack:"env,omitempty"`
 	// Exec has no ID. It has its input only if it may have to run again.
 	Exec *guestproto.Spec `msgpack:"exec,omitempty"`
+	// Token is the secret of a preview's link.
+	Token string `msgpack:"token,omitempty"`
 }
 
 // PutRequest stores r and returns its id.
