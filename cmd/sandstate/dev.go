@@ -21,7 +21,7 @@ func (a *app) dev() *cobra.Command {
 		Use:   "dev",
 		Short: "Run everything on this machine",
 		Long: `Run everything in one process: setup, a NATS server on loopback that syncs every
-write, init, a projector and hosts named dev-1, dev-2 and so on.
+write, init, a projector, a gateway and hosts named dev-1, dev-2 and so on.
 
 It prints "ready" once it serves. Ctrl-C pauses every sandbox, and they carry on
 after the next start with the same --dir.`,
@@ -33,6 +33,7 @@ after the next start with the same --dir.`,
 	f := cmd.Flags()
 	f.StringVar(&cfg.Dir, "dir", "", "the `DIR` for all data (default ~/.local/state/sandstate/dev)")
 	f.StringVar(&cfg.Listen, "listen", "127.0.0.1:4222", "the loopback `ADDRESS` of NATS; port 0 picks a free one")
+	f.StringVar(&cfg.Gateway, "gateway-listen", "", "the `ADDRESS` of the gateway for previews (default 127.0.0.1:7380, or a free port)")
 	f.Var(flagtype.Count(&cfg.Hosts, 0), "hosts", "how many hosts to run; may be 0")
 	imagesFlag(cmd, &cfg.Setup.Images, "build and upload")
 	hostFlags(cmd, &cfg.Host)

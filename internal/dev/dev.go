@@ -1,11 +1,13 @@
 // Package dev runs all of sandstate in one process: a NATS server on loopback,
-// a projector and some hosts.
+// a projector, a gateway and some hosts.
 package dev
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"path/filepath"
 
 	"github.com/nats-io/nats.go"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/sandstate/sandstate/hostagent"
 	"github.com/sandstate/sandstate/internal/cli/connect"
+	"github.com/sandstate/sandstate/internal/gateway"
 	"github.com/sandstate/sandstate/internal/guestos"
 	"github.com/sandstate/sandstate/internal/install"
 	"github.com/sandstate/sandstate/projector"
@@ -27,8 +30,11 @@ type Config struct {
 	Dir string
 	// Listen is a loopback address. Port 0 picks a free one.
 	Listen string
-	Hosts  int
-	Setup  guestos.Options
+	// Gateway is where previews are served. The default is the gateway's usual
+	// address or, if that is taken, any free port of loopback.
+	Gateway string
+	Hosts   int
+	Setup   guestos.Options
 	// Host has the settings that all hosts share.
 	Host   hostagent.Config
 	Report install.Reporter
@@ -66,11 +72,24 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer stopServer(server)
+	previews, err := listenForPreviews(cfg.Gateway)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = previews.Close() }()
 	url := "nats://" + server.Addr().String()
 	if err := prepare(ctx, cfg, url, schemas.Size(free/4*3)); err != nil {
 		return err
 	}
-	return serve(ctx, cfg, url)
+	return serve(ctx, cfg, url, previews)
+}
+
+func listenForPreviews(address string) (net.Listener, error) {
+	listener, err := gateway.Listen(cmp.Or(address, gateway.DefaultAddress))
+	if err != nil && address == "" {
+		return gateway.Listen("127.0.0.1:0")
+	}
+	return listener, err
 }
 
 func prepare(ctx context.Context, cfg Config, url string, room schemas.Size) error {
@@ -102,9 +121,9 @@ func withConn(url, part string, logger *slog.Logger, run func(*nats.Conn) error)
 	return nil
 }
 
-func serve(ctx context.Context, cfg Config, url string) error {
+func serve(ctx context.Context, cfg Config, url string, previews net.Listener) error {
 	all, ctx := errgroup.WithContext(ctx)
-	ready := make(chan struct{}, cfg.Hosts+1)
+	ready := make(chan struct{}, cfg.Hosts+2)
 	signal := func() { ready <- struct{}{} }
 
 	projecting, stopProjector := context.WithCancel(context.WithoutCancel(ctx))
@@ -115,19 +134,25 @@ func serve(ctx context.Context, cfg Config, url string) error {
 			return projector.Run(projecting, projector.Config{Conn: conn, Logger: logger, Ready: signal})
 		})
 	})
-	hosts, ctx := errgroup.WithContext(ctx)
+	serving, ctx := errgroup.WithContext(ctx)
+	serving.Go(func() error {
+		logger := cfg.Logger.With("part", "gateway")
+		return withConn(url, "gateway", logger, func(conn *nats.Conn) error {
+			return gateway.Run(ctx, gateway.Config{Conn: conn, Listener: previews, Fallback: true, Logger: logger, Ready: signal})
+		})
+	})
 	for i := range cfg.Hosts {
 		h := cfg.Host
 		h.Name, h.Ready = fmt.Sprintf("dev-%d", i+1), signal
 		h.Dir, h.Logger = filepath.Join(cfg.Dir, h.Name), cfg.Logger
-		hosts.Go(func() error {
+		serving.Go(func() error {
 			return withConn(url, "host "+h.Name, h.Logger, func(conn *nats.Conn) error {
 				h.Conn = conn
 				return hostagent.Run(ctx, h)
 			})
 		})
 	}
-	for waiting := cfg.Hosts + 1; ctx.Err() == nil; {
+	for waiting := cfg.Hosts + 2; ctx.Err() == nil; {
 		select {
 		case <-ready:
 			if waiting--; waiting == 0 {
@@ -136,7 +161,7 @@ func serve(ctx context.Context, cfg Config, url string) error {
 		case <-ctx.Done():
 		}
 	}
-	err := hosts.Wait()
+	err := serving.Wait()
 	stopProjector()
 	if projectorErr := all.Wait(); projectorErr != nil {
 		return projectorErr
