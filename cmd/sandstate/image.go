@@ -15,9 +15,10 @@ func (a *app) image() *cobra.Command {
 	return parent(&cobra.Command{
 		Use:   "image",
 		Short: "Make, list and delete the images that sandboxes start from",
-		Example: `  sandstate image commit ready web
+		Example: `  sandstate image import python python:3.13-slim
+  sandstate image commit ready web
   sandstate create job --image ready`,
-	}, a.imageCommit(), a.imageLs(), a.imageRm())
+	}, a.imageImport(), a.imageCommit(), a.imageGet(), a.imageLs(), a.imageRm())
 }
 
 func (a *app) imageCommit() *cobra.Command {
@@ -42,6 +43,20 @@ Of a sandbox that is stopped or has volumes, the image holds only the root disk.
 	cmd.Flags().BoolVar(&req.Replace, "replace", false, "take the place of an image of this name")
 	completeFlag(cmd, "at", a.checkpointsOf(1))
 	return a.keyed(cmd)
+}
+
+func (a *app) imageGet() *cobra.Command {
+	return &cobra.Command{
+		Use:     "get IMAGE",
+		Short:   "Show an image, and where it came from",
+		Example: "  sandstate image get python",
+		Args:    takes("IMAGE"), ValidArgsFunction: inTurn(a.completeAnyImage), SuggestFor: []string{"inspect", "show"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return report(a, "reading "+args[0], nil, display.Image, func(c *client.Client) (schemas.Image, error) {
+				return c.Image(args[0]).Get(cmd.Context())
+			})
+		},
+	}
 }
 
 func (a *app) imageLs() *cobra.Command {

@@ -34,7 +34,8 @@ func (s State) Archs() []string { return slices.Sorted(maps.Keys(s.Contents)) }
 // Describe returns the image as users see it.
 func (s State) Describe(address schemas.Address) schemas.Image {
 	out := schemas.Image{Name: address.Name, Shared: address.Namespace == Shared, Archs: append([]string{}, s.Archs()...), UpdatedAt: s.UpdatedAt}
-	for _, c := range s.Contents { // a committed image has only one
+	for _, c := range s.Contents { // only a shared image has several
+		out.Source = c.Source
 		out.Disk, out.Booted, out.CPUs, out.Memory, out.Origin = max(out.Disk, c.Size), c.Platform != nil, c.CPUs, c.Memory, c.Origin
 	}
 	return out
@@ -56,7 +57,7 @@ func Apply(s State, e events.Event) (State, error) {
 		return next, nil
 	}
 	next.Contents = map[string]schemas.ImageEvent{}
-	if d.Origin == nil {
+	if d.Origin == nil && d.Source == nil {
 		maps.Copy(next.Contents, s.Contents)
 	}
 	next.Contents[d.Arch] = d

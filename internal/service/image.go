@@ -19,6 +19,12 @@ type imageView = events.View[image.State]
 
 // tryImage returns [owner.ErrMoved] or a conflict to be tried again.
 func (n *Node) tryImage(ctx context.Context, c *command) (any, error) {
+	switch req := c.request.(type) {
+	case *schemas.ImportRequest:
+		return n.tryImport(ctx, c, req)
+	case *schemas.UploadRequest:
+		return n.receivePiece(ctx, c, req)
+	}
 	namespace, name := c.address.Namespace, c.address.Name
 	own, damage, err := n.Images.Salvage(ctx, c.address)
 	if err != nil {
@@ -49,12 +55,16 @@ func (n *Node) tryImage(ctx context.Context, c *command) (any, error) {
 	case c.verb == schemas.VerbGet:
 		return found.State.Describe(found.Address()), nil
 	case commits:
-		return nil, schemas.Errorf(schemas.CodeAlreadyExists, "image %q already exists: choose another name, or give --replace", name)
+		return nil, imageExists(name)
 	case shared:
 		return nil, schemas.Errorf(schemas.CodeConflict, "image %q is shared by every namespace, and cannot be removed", name)
 	}
 	own, err = n.appendImage(ctx, own, c.cause(), schemas.EventDeleted, schemas.ImageEvent{})
 	return own.State.Describe(c.address), err
+}
+
+func imageExists(name string) error {
+	return schemas.Errorf(schemas.CodeAlreadyExists, "image %q already exists: choose another name, or give --replace", name)
 }
 
 func (n *Node) appendImage(ctx context.Context, v imageView, cause sandbox.Cause, eventType string, d schemas.ImageEvent) (imageView, error) {

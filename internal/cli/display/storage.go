@@ -41,7 +41,7 @@ func VolumeState(w io.Writer, v schemas.Volume) error {
 func Images(w io.Writer, list schemas.ImageList) error {
 	rows := [][]string{{"NAME", "HOLDS", "ARCH", "CPUS", "MEMORY", "DISK", "AGE", "FROM"}}
 	for _, i := range list.Images {
-		contents, from := holds(i.Booted), origin(i.Origin)
+		contents, from := holds(i.Booted), cmp.Or(origin(i.Origin), importSource(i.Source))
 		if i.Damage != "" {
 			contents = "damaged"
 		}
