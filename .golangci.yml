@@ -27,9 +27,9 @@ linters:
           files: ["**/schemas/*.go", "!$test"]
           allow: [$gostd]
         rules-do-no-io:
-          files: ["**/internal/sandbox/*.go", "**/internal/volume/*.go", "**/internal/keys/*.go", "!$test"]
+          files: ["**/internal/sandbox/*.go", "**/internal/volume/*.go", "**/internal/keys/*.go", "**/internal/egress/*.go", "!$test"]
           allow:
-            [cmp, encoding/json, fmt, maps, slices, strconv, strings, time,
+            [cmp, encoding/json, fmt, maps, net/netip, slices, strconv, strings, time, unicode,
              github.com/sandstate/sandstate/events, github.com/sandstate/sandstate/schemas,
              github.com/sandstate/sandstate/internal/sandbox, github.com/sandstate/sandstate/internal/keys]
         guest-has-no-nats:

@@ -216,10 +216,13 @@ func (w *world) sentByNATS() float64 {
 }
 
 // peakMemory is the most that the process has had resident, in MiB.
-func (d *daemon) peakMemory() float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.cmd.Process.Pid))
-	require.NoError(d.t, err)
-	kib, err := strconv.ParseFloat(strings.Fields(regexp.MustCompile(`VmHWM:.*`).FindString(string(status)))[1], 64)
-	require.NoError(d.t, err)
+func (d *daemon) peakMemory() float64 { return memoryOf(d.t, d.cmd.Process.Pid, "VmHWM") }
+
+// memoryOf reads a field of a process's status, in MiB.
+func memoryOf(t testing.TB, pid int, field string) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	require.NoError(t, err)
+	kib, err := strconv.ParseFloat(strings.Fields(regexp.MustCompile(field + `:.*`).FindString(string(status)))[1], 64)
+	require.NoError(t, err)
 	return kib / 1024
 }

@@ -74,7 +74,7 @@ const (
 	MethodConnect    Method = 27 // ConnectRequest, Empty
 	MethodSend       Method = 28 // SendRequest, SendResult
 	MethodReceive    Method = 29 // ReceiveRequest, Received
-	MethodDisconnect Method = 30 // Target, Empty
+	MethodDisconnect Method = 30 // DisconnectRequest, Empty
 )
 
 var methodNames = [...]string{

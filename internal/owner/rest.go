@@ -51,6 +51,7 @@ func (a *actor) rest(cause sandbox.Cause, memory bool, decide Decide) error {
 		return ErrMoved
 	}
 	a.finishCheckpoint(r)
+	_ = a.logDenials(r) // the commit below meets any loss of the claim
 	r.trim(memory)
 	r.merger.Finish(r.ctx)
 	u := a.sync(r)

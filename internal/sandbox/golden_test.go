@@ -25,7 +25,7 @@ type fixture struct {
 // known leaves out what a state derives from the same events, beyond the fields
 // that the fixture has.
 func known(s sandbox.State) sandbox.State {
-	s.Meter, s.Retention = sandbox.Meter{}, sandbox.Retention{}
+	s.Meter, s.Retention, s.Timeline = sandbox.Meter{}, sandbox.Retention{}, 0
 	return s
 }
 

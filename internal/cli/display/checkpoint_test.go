@@ -65,6 +65,6 @@ func TestEventsOfCheckpointsForksAndVolumes(t *testing.T) {
 			Spec: &schemas.Spec{Origin: &schemas.Origin{Sandbox: "web", Checkpoint: "clean"}, Volumes: []schemas.Attachment{{Mount: data}}},
 		},
 	} {
-		assert.Equal(t, want, summary(d))
+		assert.Equal(t, want, summary("", d))
 	}
 }

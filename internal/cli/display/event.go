@@ -101,6 +101,14 @@ func summary(eventType string, d schemas.SandboxEvent) string {
 			add("volume", mounts(a.Mount))
 		}
 	}
+	add("denied", denials(d.Denied))
+	if d.DeniedMore > 0 {
+		add("more", strconv.Itoa(d.DeniedMore))
+	}
+	if p := d.Preview; p != nil {
+		add("preview", p.ID)
+		add("port", strconv.Itoa(p.Port))
+	}
 	add("host", d.Host)
 	add("reason", d.Reason)
 	add("boot", d.Boot)

@@ -140,6 +140,8 @@ func typeName(s *schema) string {
 		return strings.TrimPrefix(s.Format, "sandstate-")
 	case s.ContentEncoding != "":
 		return s.ContentEncoding
+	case len(s.Types) > 0:
+		return strings.Replace(strings.Join(s.Types, " or "), "array", "list", 1)
 	case s.Items != nil:
 		return "list of " + typeName(s.Items)
 	case s.Properties == nil && s.AdditionalProperties != nil:

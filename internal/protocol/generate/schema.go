@@ -71,9 +71,9 @@ func leaves(d direction) map[reflect.Type]*schema {
 		reflect.TypeFor[json.RawMessage]():      {Type: "object"},
 		reflect.TypeFor[schemas.Size]():         {Type: "integer", Format: formatSize},
 		reflect.TypeFor[schemas.Duration]():     {Type: "string", Format: formatDuration},
-		reflect.TypeFor[schemas.Idle]():         known("5m0s", "never"),
-		reflect.TypeFor[schemas.Standby]():      known("168h0m0s", "forever"),
-		reflect.TypeFor[schemas.Egress]():       known(schemas.EgressOpen, schemas.EgressNone, "*.github.com,10.1.0.0/16"),
+		reflect.TypeFor[schemas.Idle]():         {Type: "string", Format: formatDuration},
+		reflect.TypeFor[schemas.Standby]():      {Type: "string", Format: formatDuration},
+		reflect.TypeFor[schemas.Egress]():       {Type: "string"},
 		reflect.TypeFor[schemas.Durability]():   known(schemas.DurabilityStep, schemas.DurabilityInterval),
 		reflect.TypeFor[schemas.ProcessState](): known(schemas.ProcessRunning, schemas.ProcessExited, schemas.ProcessInterrupted),
 		reflect.TypeFor[schemas.State](): known(schemas.StateNone, schemas.StateRunning, schemas.StatePaused,
@@ -90,9 +90,9 @@ func leaves(d direction) map[reflect.Type]*schema {
 		types[reflect.TypeFor[schemas.Duration]()] = &schema{
 			Types: either, Format: formatDuration, Minimum: new(0.0), Examples: []any{"90s", "1h30m", 30},
 		}
-		types[reflect.TypeFor[schemas.Idle]()] = &schema{Types: either, Format: formatDuration, Examples: []any{"5m", "never"}}
-		types[reflect.TypeFor[schemas.Standby]()] = &schema{Types: either, Format: formatDuration, Examples: []any{"7d", "forever"}}
-		types[reflect.TypeFor[schemas.Egress]()].Type, types[reflect.TypeFor[schemas.Egress]()].Types = "", []string{"string", "array"}
+		types[reflect.TypeFor[schemas.Idle]()] = &schema{Types: either, Format: formatDuration}
+		types[reflect.TypeFor[schemas.Standby]()] = &schema{Types: either, Format: formatDuration}
+		types[reflect.TypeFor[schemas.Egress]()] = &schema{Types: []string{"string", "array"}}
 	}
 	return types
 }
