@@ -112,6 +112,27 @@ func TestSetupBuildsOnlyWhatChanged(t *testing.T) {
 	require.ErrorContains(t, err, "give it again")
 }
 
+func TestACacheFromBeforeADriverWasWantedIsRenewed(t *testing.T) {
+	opts := ownFiles(t)
+	assets, err := guestos.Setup(t.Context(), opts)
+	require.NoError(t, err)
+	index := filepath.Join(filepath.Dir(assets.Kernel), "assets.json")
+	data, err := os.ReadFile(index)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(index, []byte(strings.Replace(string(data), " tun", "", 1)), 0o600))
+
+	steps := func(kernel string) (all string) {
+		again := opts
+		again.Kernel, again.Progress = kernel, func(step string) { all += step }
+		_, err := guestos.Setup(t.Context(), again)
+		require.NoError(t, err)
+		return all
+	}
+	require.Contains(t, steps(""), "give setup that kernel again")
+	require.Contains(t, steps(opts.Kernel), "unpacking the kernel")
+	require.Empty(t, steps(""))
+}
+
 func TestConcurrentSetupsBuildOnce(t *testing.T) {
 	opts := ownFiles(t)
 	var images atomic.Int32

@@ -63,6 +63,8 @@ type Network struct {
 	wire      *wire
 	names     *names
 	datagrams *datagrams
+	// probeAfter is how long a guest that has finished sending may be silent.
+	probeAfter time.Duration
 	// connections and questions each hold a token for every one under way.
 	connections, questions chan struct{}
 
@@ -78,7 +80,7 @@ type Network struct {
 func Start(ctx context.Context, cfg Config, guest Guest, policy egress.Policy) (*Network, error) {
 	n := &Network{
 		Denials: newDenials(), ctx: ctx, cfg: cfg, wire: newWire(), names: newNames(), datagrams: newDatagrams(),
-		policy: policy, flows: map[*flow]struct{}{},
+		policy: policy, flows: map[*flow]struct{}{}, probeAfter: keepAlive.Idle,
 		connections: make(chan struct{}, maxConnections), questions: make(chan struct{}, maxQuestions),
 	}
 	s, err := newStack(n.wire)

@@ -94,8 +94,8 @@ func (c *guestConn) close() {
 
 // probe finds out when a guest that has finished sending drops its socket,
 // which it does in silence.
-func (c *guestConn) probe() {
-	_ = c.endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(keepAlive.Idle)))
+func (c *guestConn) probe(after time.Duration) {
+	_ = c.endpoint.SetSockOpt(new(tcpip.KeepaliveIdleOption(after)))
 	c.endpoint.SocketOptions().SetKeepAlive(true)
 }
 
@@ -112,7 +112,7 @@ func (n *Network) relay(ctx context.Context, inside *guestConn, outside *net.TCP
 			// If the peer has stopped reading, its last words may still be due.
 			if up, clean = nil, err == nil && !inside.wasReset(); clean {
 				_ = outside.CloseWrite()
-				inside.probe()
+				inside.probe(n.probeAfter)
 			}
 		case err := <-down:
 			if down = nil; err != nil {
