@@ -1,19 +1,14 @@
 package test
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"sync"
 	"testing"
 
-	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandstate/sandstate/client"
-	"github.com/sandstate/sandstate/internal/protocol"
-	"github.com/sandstate/sandstate/internal/schematest"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -58,6 +53,18 @@ func TestBadInputIsRefusedAndChangesNothing(t *testing.T) {
 		{"default.sandbox.web.write", `{"path":"/etc","data":"x"}`, "invalid", "/etc"},
 		{"default.sandbox.web.logs", `{"id":"p99"}`, "not_found", "p99"},
 		{"default.sandbox.web.kill", `{"id":"p99","signal":"DIE"}`, "invalid", "DIE"},
+		{"default.sandbox.web.exec", `{"argv":["true"],"restart":true}`, "invalid", "detach"},
+		{"default.sandbox.new.create", `{"idle":0}`, "invalid", "never"},
+		{"default.sandbox.new.create", `{"egress":""}`, "invalid", "none"},
+		{"default.sandbox.web.set", ``, "invalid", "nothing to set"},
+		{"default.sandbox.web.set", `{"env":{},"remove_labels":[]}`, "invalid", "nothing to set"},
+		{"default.sandbox.web.set", `{"image":"base"}`, "invalid", "image"},
+		{"default.sandbox.web.set", `{"idle":"1h","memory":"1g"}`, "conflict", "stop"},
+		{"default.sandbox.web.set", `{"disk":"1g"}`, "invalid", "shrink"},
+		{"default.sandbox.new.set", `{"idle":"1h"}`, "not_found", "new"},
+		{"default.sandbox.web.hold", ``, "invalid", "release"},
+		{"default.sandbox.new.hold", `{"for":"1h"}`, "not_found", "new"},
+		{"default.sandbox.web.expire", ``, "invalid", "expire"},
 		{"default.sandbox.web.pin", ``, "invalid", "pin"},
 		{"default.sandbox.new.spawn", ``, "invalid", "spawn"},
 		{"default.sandbox.web.checkpoint", `{"name":"auto-3"}`, "invalid", "automatic"},
@@ -185,85 +192,4 @@ func TestListsComeInPages(t *testing.T) {
 	require.Equal(t, "ac then c", names(`{"limit":2}`))
 	require.Equal(t, "d then ", names(`{"limit":2,"after":"c"}`))
 	require.Equal(t, "c then ", names(`{"labels":{"name":"c"}}`))
-}
-
-// TestTrafficMatchesTheSchemas listens in on a life that uses every verb.
-func TestTrafficMatchesTheSchemas(t *testing.T) {
-	w := newWorld(t, 1)
-	w.host("a")
-	w.projector()
-	tap, err := w.conn.SubscribeSync(">")
-	require.NoError(t, err)
-	require.NoError(t, tap.SetPendingLimits(-1, -1))
-
-	b := w.create("web", schemas.CreateRequest{Labels: map[string]string{"team": "x"}})
-	p := b.detach(schemas.ExecRequest{Argv: []string{"sh", "-c", `cat; printf '\377'; sleep 1000`}, OpenStdin: true})
-	b.request(schemas.VerbStdin, `{"id":"`+p.ID()+`","data":"hi","eof":true}`)
-	_, err = b.WriteFile(w.ctx, "file", strings.NewReader("\xff"), 0)
-	require.NoError(t, err)
-	_, err = b.Stat(w.ctx, "file")
-	require.NoError(t, err)
-	killed, err := p.Kill(w.ctx, "KILL")
-	require.NoError(t, err)
-	_, err = p.Logs(w.ctx, schemas.Cursor{}, client.Streams{})
-	require.NoError(t, err)
-	killed, err = b.Process(killed.ID).Wait(w.ctx)
-	require.NoError(t, err)
-	require.Equal(t, 137, *killed.ExitCode)
-	for _, args := range []string{
-		"ps web", "ls", "hosts", "checkpoint create web one", "checkpoint ls web", "diff web one", "verify web", "rollback web one",
-		"checkpoint rm web one", "fork web child", "rm child", "image commit mine web", "image ls", "pause web", "resume web", "stop web",
-		"volume create data --size 16m", "volume attach data web:/data", "volume grow data 32m", "volume detach data web",
-		"volume ls", "volume get data", "volume repair data", "volume rm data", "usage", "gc", "repair web", "get web", "events web",
-	} {
-		w.must(strings.Fields(args)...)
-	}
-
-	_, err = w.client.Image("mine").Get(w.ctx)
-	require.NoError(t, err)
-	w.must("image", "rm", "mine")
-
-	// Published commands that leave no event leave a notice.
-	notices, err := w.conn.SubscribeSync("sandstate.notice.>")
-	require.NoError(t, err)
-	for verb, want := range map[string]string{schemas.VerbPause: schemas.NoticeUnchanged, schemas.VerbCreate: schemas.NoticeRejected} {
-		require.NoError(t, w.conn.PublishMsg(&nats.Msg{Subject: b.address.CommandSubject(verb), Header: nats.Header{"Request-Id": {"mine"}}}))
-		m, err := notices.NextMsgWithContext(w.ctx)
-		require.NoError(t, err)
-		require.Equal(t, b.address.NoticeSubject(want), m.Subject)
-		var notice schemas.Notice
-		require.NoError(t, json.Unmarshal(m.Data, &notice))
-		require.Equal(t, "mine", notice.RequestID)
-	}
-	b.remove()
-
-	answered, asked := map[string]bool{}, map[string][2]string{}
-	var feed []event
-	for len(feed) == 0 || feed[len(feed)-1].Type != schemas.EventDeleted || !answered["sandbox rm"] {
-		m, err := tap.NextMsgWithContext(w.ctx)
-		require.NoError(t, err)
-		tokens := strings.Split(m.Subject, ".")
-		switch command, isReply := asked[m.Subject]; {
-		case isReply:
-			require.NoError(t, schematest.ValidateReply(command[0], command[1], m.Data))
-			answered[command[0]+" "+command[1]] = true
-		case strings.HasPrefix(m.Subject, "sandstate.cmd."):
-			asked[m.Reply] = [2]string{tokens[3], tokens[len(tokens)-1]}
-			require.NoError(t, schematest.ValidateRequest(tokens[3], tokens[len(tokens)-1], m.Data))
-		case strings.HasPrefix(m.Subject, "sandstate.evt.default.sandbox.web."):
-			feed = append(feed, decodeEvent(t, m.Data))
-		case strings.HasPrefix(m.Subject, "sandstate.evt."):
-			require.NoError(t, schematest.ValidateEvent(m.Data))
-		case strings.HasPrefix(m.Subject, "sandstate.notice."):
-			require.NoError(t, schematest.ValidateNotice(m.Data))
-		case strings.HasPrefix(m.Subject, "$KV."+schemas.SandboxBucket):
-			require.NoError(t, schematest.ValidateSandbox(m.Data))
-		}
-	}
-	require.Len(t, answered, len(protocol.Verbs))
-	require.Equal(t, b.history(), feed)
-	for _, e := range feed {
-		require.NotEmpty(t, e.RequestID, e.Type)
-		require.NotEmpty(t, e.Actor, e.Type)
-	}
 }

@@ -39,10 +39,18 @@ func normalizeSet(r *schemas.SetRequest) error {
 		normalizeDurability(&r.Durability), normalizeTimers(&r.Idle, &r.Standby), normalizeEgress(&r.Egress),
 		CheckEnv(r.Env), normalizeRemovals("variable", r.Env, &r.RemoveEnv),
 		CheckLabels(r.Labels), normalizeRemovals("label", r.Labels, &r.RemoveLabels))
+	r.Env, r.Labels = nilIfEmpty(r.Env), nilIfEmpty(r.Labels)
 	if err == nil && reflect.ValueOf(*r).IsZero() {
 		return invalid("there is nothing to set: name a field, such as idle or egress")
 	}
 	return err
+}
+
+func nilIfEmpty(m map[string]string) map[string]string {
+	if len(m) == 0 {
+		return nil
+	}
+	return m
 }
 
 func normalizeRemovals(what string, added map[string]string, removed *[]string) error {

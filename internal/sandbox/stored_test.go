@@ -43,7 +43,7 @@ func (s *stored) append(cause sandbox.Cause, c sandbox.Change) {
 }
 
 func (s *stored) exec(cause sandbox.Cause, retry bool) string {
-	c, err := s.State.StartProcess(schemas.ProcessEvent{Detached: retry, Retry: retry})
+	c, err := s.State.StartProcess(schemas.ProcessEvent{Detached: retry, Retry: retry, Traits: schemas.Traits{Terminal: true, Hold: retry}})
 	require.NoError(s.t, err)
 	s.append(cause, c)
 	return c.Data.Process.ID
@@ -139,6 +139,9 @@ func TestTheLargestStateAndItsRecoveryFitInOneMessage(t *testing.T) {
 			for range 64 {
 				large.Labels[text()], large.EnvNames = text(), append(large.EnvNames, text(), text(), text(), text())
 			}
+			for range 16 {
+				large.Egress += schemas.Egress(text())
+			}
 			s.append(cause(), s.State.Create("uid", large, image, "host", "i"))
 			s.append(cause(), s.State.Start(schemas.ReasonRequested, true, new(s.snapshot())))
 			for range sandbox.MaxEnded {
@@ -159,6 +162,13 @@ func TestTheLargestStateAndItsRecoveryFitInOneMessage(t *testing.T) {
 			for range sandbox.MaxPins {
 				s.append(cause(), s.State.Pin("", distinct()))
 			}
+			for range sandbox.MaxPreviews {
+				c, err := s.State.CreatePreview(id()[:32], random.IntN(1<<16), time.Now(), time.Hour+time.Duration(random.Int64N(1e15)))
+				require.NoError(t, err)
+				s.append(cause(), c)
+			}
+			large.Memory *= 2 // so every checkpoint has a shape of its own
+			s.append(cause(), s.State.Reconfigure(large))
 			for s.Sequence()%128 != 126 {
 				s.append(cause(), s.State.WriteFile(file))
 			}
