@@ -183,6 +183,8 @@ func TestFailedImportLeavesNothing(t *testing.T) {
 		{good, schemas.ImportRequest{SHA256: strings.Repeat("0", 64)}, schemas.CodeInvalid, "does not match"},
 		{good, schemas.ImportRequest{Cwd: "data"}, schemas.CodeInvalid, "not a folder"},
 		{bomb.Bytes(), schemas.ImportRequest{}, schemas.CodeTooLarge, "32GiB"},
+		{good, schemas.ImportRequest{Env: map[string]string{"K": strings.Repeat("\x01", 50_000)}}, schemas.CodeTooLarge, "environment"},
+		{[]byte("\xfd7zXZ\x00"), schemas.ImportRequest{}, schemas.CodeInvalid, "gzip or zstd"},
 		{nil, schemas.ImportRequest{}, schemas.CodeInvalid, "empty"},
 	} {
 		_, err := w.importTar("app", c.root, c.req)

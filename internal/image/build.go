@@ -19,6 +19,9 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
+// maxConfig is the most that a guest reads of its [guestproto.ImageConfig].
+const maxConfig = 256 << 10
+
 // Root is a root archive that has been unpacked and furnished for a guest.
 type Root struct {
 	Arch string
@@ -91,6 +94,9 @@ func (r *Root) furnish(config guestproto.ImageConfig) (err error) {
 		return rootfs.Blame(err, "the working directory %.200q", config.Cwd)
 	}
 	data, err := json.Marshal(config)
+	if len(data) > maxConfig {
+		return schemas.Errorf(schemas.CodeTooLarge, "the environment takes more than %v as JSON", schemas.Size(maxConfig))
+	}
 	if err == nil {
 		err = r.tree.Add(&tar.Header{Typeflag: tar.TypeReg, Name: guestproto.ImageConfigPath, Mode: 0o600, ModTime: time.Now()}, bytes.NewReader(data))
 	}
