@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"maps"
 	"path"
@@ -14,6 +15,10 @@ import (
 
 	"github.com/sandstate/sandstate/internal/oci/ocitest"
 )
+
+func init() {
+	_ = flag.Set("rapid.seed", "1") // a default, which the command line overrides
+}
 
 // model maps paths to what [describe] gives. No two files have the same contents,
 // so those that do are hard links.

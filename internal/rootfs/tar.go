@@ -19,7 +19,7 @@ const (
 	maxPadding = 64 << 20
 )
 
-var errCutShort = errors.New("the archive is cut short")
+var errCutShort = fmt.Errorf("the archive is cut short: %w", io.ErrUnexpectedEOF)
 
 // Extract adds the entries of a whole, uncompressed tar. It reads r to its end,
 // which has a decompressor verify its checksum.
