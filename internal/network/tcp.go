@@ -2,6 +2,7 @@ package network
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -150,7 +151,7 @@ func pour(to io.Writer, from io.Reader, moved func()) <-chan error {
 				moved()
 				_, err = to.Write(buf[:n])
 			}
-			if err == io.EOF && n == 0 {
+			if errors.Is(err, io.EOF) && n == 0 {
 				done <- nil
 				return
 			} else if err != nil {

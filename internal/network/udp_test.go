@@ -1,9 +1,9 @@
 package network
 
 import (
-	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,7 +40,7 @@ func TestANewPolicyEndsADatagramFlow(t *testing.T) {
 	g.Enforce(policy(t, "none"))
 	require.Eventually(t, func() bool {
 		_, err := conn.Write([]byte("after"))
-		return err != nil && err.(*net.OpError).Err.Error() == "connection was refused"
+		return err != nil && strings.Contains(err.Error(), "refused")
 	}, patience, time.Millisecond)
 	require.Equal(t, []schemas.Denial{{Protocol: "udp", Address: "127.0.0.1", Port: int(echo.Port())}}, g.denied())
 	require.Eventually(t, func() bool { return g.flowCount() == 0 }, patience, time.Millisecond)

@@ -6,6 +6,7 @@ package tunnel
 import (
 	"bytes"
 	"context"
+	"errors"
 	"net/netip"
 	"os"
 	"sync"
@@ -57,7 +58,7 @@ func (t *Tunnel) Out(ctx context.Context) (batch guestproto.Packets, err error) 
 	var readErr error
 	err = raw.Read(func(fd uintptr) bool {
 		batch.Packets, readErr = t.drain(int(fd))
-		return len(batch.Packets) > 0 || readErr != syscall.EAGAIN
+		return len(batch.Packets) > 0 || !errors.Is(readErr, syscall.EAGAIN)
 	})
 	if len(batch.Packets) > 0 {
 		t.used.Store(true)
