@@ -101,7 +101,7 @@ type CreateRequest struct {
 	Image      string            `json:"image,omitempty" jsonschema:"default base"`
 	CPUs       int               `json:"cpus,omitempty" jsonschema:"default 1, or a committed image's"`
 	Memory     Size              `json:"memory,omitempty" jsonschema:"at least 128MiB; default 1GiB, or a committed image's"`
-	Disk       Size              `json:"disk,omitempty" jsonschema:"at least the image's size; default 10GiB, or a committed image's"`
+	Disk       Size              `json:"disk,omitempty" jsonschema:"at least the image's size; default 10GiB, more for a large image, or a committed image's"`
 	Host       string            `json:"host,omitempty" jsonschema:"where to start it; it is not pinned there"`
 	Env        map[string]string `json:"env,omitempty" jsonschema:"for every command"`
 	Labels     map[string]string `json:"labels,omitempty" jsonschema:"at most 64, with keys and values of up to 256 bytes"`

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -42,8 +41,7 @@ func (b *box) useTerminalsAndPorts() {
 
 func rootTarball(t *testing.T) string {
 	dir := t.TempDir()
-	require.NoError(t, os.Mkdir(filepath.Join(dir, "bin"), 0o755))
-	out, err := exec.Command("tar", "-C", dir, "-cf", filepath.Join(dir, "root.tar"), "bin").CombinedOutput()
+	out, err := exec.Command("tar", "-C", "/", "-chf", filepath.Join(dir, "root.tar"), "bin/true").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	return filepath.Join(dir, "root.tar")
 }

@@ -26,7 +26,8 @@ longer allows. Variables reach the commands that start afterwards. --cpus,
 		Example: `  sandstate set web --idle 30m --standby 7d
   sandstate set web --egress 'pypi.org,*.pythonhosted.org'
   sandstate set web --env API_KEY --remove-label draft
-  sandstate stop web && sandstate set web --memory 4G`,
+  sandstate stop web
+  sandstate set web --memory 4G`,
 		Args: takes("NAME"), ValidArgsFunction: a.completeSandbox,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(env) > 0 {

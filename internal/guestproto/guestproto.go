@@ -67,7 +67,7 @@ const (
 	MethodResize     Method = 20 // ResizeRequest, Empty
 	MethodStat       Method = 21 // StatRequest, FileInfo
 	MethodList       Method = 22 // ListRequest, Listing
-	MethodChange     Method = 23 // ChangeRequest, FileInfo
+	MethodChange     Method = 23 // ChangeRequest, ChangeResult
 	MethodPacketsOut Method = 24 // PacketsRequest, Packets
 	MethodPacketsIn  Method = 25 // Packets, Empty
 	MethodNetwork    Method = 26 // Network, Empty

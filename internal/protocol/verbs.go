@@ -36,7 +36,7 @@ var sandboxVerbs = []Verb{
 	verb[schemas.LogsRequest, schemas.Output](schemas.KindSandbox, schemas.VerbLogs, false, "Read a piece of a process's output."),
 	verb[schemas.StdinRequest, schemas.StdinReply](schemas.KindSandbox, schemas.VerbStdin, false, "Send a piece of input to a process."),
 	verb[schemas.WaitRequest, schemas.Process](schemas.KindSandbox, schemas.VerbWait, false, "Wait for a process to end."),
-	verb[schemas.KillRequest, schemas.Process](schemas.KindSandbox, schemas.VerbKill, true, "Signal a process group."),
+	verb[schemas.KillRequest, schemas.Process](schemas.KindSandbox, schemas.VerbKill, true, "Signal a process and its session."),
 	verb[schemas.WriteRequest, schemas.WriteReply](schemas.KindSandbox, schemas.VerbWrite, true, "Write a file or unpack a tar, in pieces."),
 	verb[schemas.ReadRequest, schemas.ReadReply](schemas.KindSandbox, schemas.VerbRead, false, "Read a file, or a folder as a tar, in pieces."),
 	verb[schemas.Empty, schemas.Sandbox](schemas.KindSandbox, schemas.VerbPause, true, "Save memory and disks, and give up the host."),

@@ -19,6 +19,9 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
+// imageHeadroom is what a default disk has beyond the whole GiB of a large image.
+const imageHeadroom = 5 << 30
+
 var errImageChanged = schemas.Errorf(schemas.CodeConflict, "the image was replaced or removed meanwhile")
 
 // planBirth is the first part of the log's half of a create or a spawn. It
@@ -94,6 +97,8 @@ func (a *attempt) specify(ctx context.Context) (schemas.Spec, imageView, error) 
 			spec.CPUs = orImage(a.asked.CPUs, spec.CPUs, contents.CPUs)
 			spec.Memory = orImage(a.asked.Memory, spec.Memory, contents.Memory)
 			spec.Disk = orImage(a.asked.Disk, spec.Disk, contents.Size)
+		} else if a.asked.Disk == 0 {
+			spec.Disk = max(spec.Disk, contents.Size&^(1<<30-1)+imageHeadroom)
 		}
 		if spec.Disk < contents.Size {
 			return spec, found, schemas.Errorf(schemas.CodeInvalid, "a disk of %v is smaller than image %q, which is %v", spec.Disk, req.Image, contents.Size)
