@@ -60,6 +60,8 @@ func TestTrafficMatchesTheSchemas(t *testing.T) {
 	b.request(schemas.VerbStdin, `{"id":"`+p.ID()+`","data":"hi","eof":true}`)
 	_, err = b.WriteFile(w.ctx, "file", strings.NewReader("\xff"), 0)
 	require.NoError(t, err)
+	_, err = b.ReadFile(w.ctx, "file", io.Discard)
+	require.NoError(t, err)
 	_, err = b.Stat(w.ctx, "file")
 	require.NoError(t, err)
 	b.useTerminalsAndPorts()
