@@ -22,29 +22,43 @@ type FileInfo struct {
 	Size       int64
 	Mode       fs.FileMode
 	ModifiedAt time.Time
+
+	// The rest is set by Lstat and ReadDir, and by Stat unless the guest's agent is
+	// too old. Name and a link's Target are exact, even if they are not UTF-8.
+	Name, Target string
+	// Entry is the reply itself, which also has the owners.
+	Entry *schemas.FileEntry
 }
 
 // specialBits pairs Unix's upper permission bits with Go's.
 var specialBits = map[uint32]fs.FileMode{0o4000: fs.ModeSetuid, 0o2000: fs.ModeSetgid, 0o1000: fs.ModeSticky}
 
-func fileInfo(piece schemas.ReadReply) FileInfo {
-	info := FileInfo{Size: piece.Size, Mode: fs.FileMode(piece.Mode).Perm(), ModifiedAt: piece.ModifiedAt}
-	for unix, mode := range specialBits {
-		if piece.Mode&unix != 0 {
-			info.Mode |= mode
+func fileMode(bits uint32) fs.FileMode {
+	mode := fs.FileMode(bits).Perm()
+	for unix, bit := range specialBits {
+		if bits&unix != 0 {
+			mode |= bit
 		}
 	}
+	return mode
+}
+
+func unixMode(mode fs.FileMode) uint32 {
+	bits := uint32(mode.Perm())
+	for unix, bit := range specialBits {
+		if mode&bit != 0 {
+			bits |= unix
+		}
+	}
+	return bits
+}
+
+func fileInfo(piece schemas.ReadReply) FileInfo {
+	info := FileInfo{Size: piece.Size, Mode: fileMode(piece.Mode), ModifiedAt: piece.ModifiedAt}
 	if piece.Dir {
 		info.Mode |= fs.ModeDir
 	}
 	return info
-}
-
-// Stat describes a path. Here and below, a relative path starts at /root, and
-// a paused sandbox is woken.
-func (s *Sandbox) Stat(ctx context.Context, path string) (FileInfo, error) {
-	piece, err := call[schemas.ReadReply](ctx, s.exchange(), s.command(schemas.VerbRead, schemas.ReadRequest{Path: path, Limit: 1}))
-	return fileInfo(piece), err
 }
 
 // ReadFile copies a file of any size to w. If the file changes on the way, the
@@ -96,13 +110,7 @@ func (s *Sandbox) download(ctx context.Context, req schemas.ReadRequest, w io.Wr
 // If a recovery loses the pieces sent so far, it starts again where r is an
 // [io.Seeker], and otherwise returns [schemas.CodeInterrupted].
 func (s *Sandbox) WriteFile(ctx context.Context, path string, r io.Reader, mode fs.FileMode, opts ...CallOption) (schemas.WriteReply, error) {
-	req := schemas.WriteRequest{Path: path, Mode: uint32(mode.Perm())}
-	for unix, bit := range specialBits {
-		if mode&bit != 0 {
-			req.Mode |= unix
-		}
-	}
-	return s.upload(ctx, req, r, opts)
+	return s.upload(ctx, schemas.WriteRequest{Path: path, Mode: unixMode(mode)}, r, opts)
 }
 
 // WriteTar unpacks the tar in r into the folder at path. A failure may leave a

@@ -27,7 +27,8 @@ type Streams struct {
 
 // Follow copies the process's output from a cursor on, zero being the start,
 // until the process has ended. It wakes a paused sandbox once, and does not
-// undo a later pause.
+// undo a later pause. The newest 4 MiB of each stream are kept, and a cursor made
+// of offsets alone replays them from any byte.
 //
 // The result describes the process, counts the bytes that were no longer kept,
 // and holds the cursor to go on from, even beside an error. A process that was
@@ -55,6 +56,13 @@ func (p *Process) Follow(ctx context.Context, from schemas.Cursor, streams Strea
 // and does not use streams.Stdin.
 func (p *Process) Logs(ctx context.Context, from schemas.Cursor, streams Streams) (schemas.Output, error) {
 	return p.read(ctx, p.exchange(), from, streams, 0)
+}
+
+// Tail returns the last n bytes of each stream so far, as one piece: if they do
+// not fit, More is set. Its cursor is where [Process.Follow] goes on. With n zero
+// it only finds the end.
+func (p *Process) Tail(ctx context.Context, n int64) (schemas.Output, error) {
+	return call[schemas.Output](ctx, p.exchange(), p.sandbox.command(schemas.VerbLogs, schemas.LogsRequest{ID: p.id, Tail: &n}))
 }
 
 func (p *Process) read(ctx context.Context, x *exchange, from schemas.Cursor, streams Streams, wait time.Duration) (schemas.Output, error) {

@@ -97,8 +97,8 @@ func lost(status schemas.Process) error {
 	return schemas.Errorf(schemas.CodeInterrupted, "process %s was interrupted: %s", status.ID, cmp.Or(status.Reason, "its outcome is unknown"))
 }
 
-// Kill sends a signal, such as "INT" or "9", to the process and its group. The
-// empty signal is TERM.
+// Kill sends a signal, such as "INT" or "9", to the process and its session.
+// The empty signal is TERM.
 func (p *Process) Kill(ctx context.Context, signal string, opts ...CallOption) (schemas.Process, error) {
 	cmd := p.sandbox.command(schemas.VerbKill, schemas.KillRequest{ID: p.id, Signal: signal})
 	return call[schemas.Process](ctx, p.exchange(), cmd.changing(opts))

@@ -50,28 +50,36 @@ func (p *Process) ended(ctx context.Context, x *exchange, wait time.Duration) (b
 	return err == nil && status.State != schemas.ProcessRunning, err
 }
 
-// feed sends r until it or ctx ends. Whatever piled up during one round trip
-// goes into the next piece, so a slow writer is not delayed nor a fast one
-// held to a pipe's worth at a time.
+// nextPiece waits for input. Whatever piled up during one round trip goes into
+// the next piece, so a slow writer is not delayed nor a fast one held to a
+// pipe's worth at a time.
+func nextPiece(ctx context.Context, chunks <-chan chunk) (data []byte, eof bool, err error) {
+	var piece chunk
+	select {
+	case <-ctx.Done():
+		return nil, false, ctx.Err()
+	case piece = <-chunks:
+	}
+	for piece.err == nil && len(chunks) > 0 && len(piece.data)+chunkSize <= schemas.MaxPiece {
+		next := <-chunks
+		piece = chunk{append(piece.data, next.data...), next.err}
+	}
+	if eof = errors.Is(piece.err, io.EOF); piece.err != nil && !eof {
+		return nil, false, fmt.Errorf("read stdin: %w", piece.err)
+	}
+	return piece.data, eof, nil
+}
+
+// feed sends r until it or ctx ends.
 func (p *Process) feed(ctx context.Context, x *exchange, r io.Reader) error {
 	chunks := readChunks(ctx, r)
 	for offset := int64(0); ; {
-		var piece chunk
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case piece = <-chunks:
-		}
-		for piece.err == nil && len(chunks) > 0 && len(piece.data)+chunkSize <= schemas.MaxPiece {
-			next := <-chunks
-			piece = chunk{append(piece.data, next.data...), next.err}
-		}
-		eof := errors.Is(piece.err, io.EOF)
-		if piece.err != nil && !eof {
-			return fmt.Errorf("read stdin: %w", piece.err)
+		data, eof, err := nextPiece(ctx, chunks)
+		if err != nil {
+			return err
 		}
 		req := schemas.StdinRequest{ID: p.id, Offset: offset, EOF: eof, Passive: true}
-		req.Data, req.DataBase64 = protocol.Split(piece.data)
+		req.Data, req.DataBase64 = protocol.Split(data)
 		if err := p.offer(ctx, x, req); err != nil {
 			if schemas.CodeOf(err) != schemas.CodeUnavailable {
 				if ended, _ := p.ended(ctx, x, time.Millisecond); ended {
@@ -83,7 +91,7 @@ func (p *Process) feed(ctx context.Context, x *exchange, r io.Reader) error {
 		if eof {
 			return nil
 		}
-		offset += int64(len(piece.data))
+		offset += int64(len(data))
 	}
 }
 

@@ -43,9 +43,11 @@ type ReadReply struct {
 	Dir        bool      `json:"dir,omitempty" jsonschema:"the path is a folder; without tar there is no data"`
 }
 
-// FileOperation is what an event says of a change to a path.
+// FileOperation is what a reply and an event say of a change to a path. Its paths
+// are for showing: control characters and bytes that are not UTF-8 are replaced.
 type FileOperation struct {
-	Verb string `json:"verb"`
-	Path string `json:"path"`
-	To   string `json:"to,omitempty"`
+	Verb string  `json:"verb"`
+	Path string  `json:"path" jsonschema:"absolute"`
+	To   string  `json:"to,omitempty" jsonschema:"where it was moved, or the link's target"`
+	Mode *uint32 `json:"mode,omitempty" jsonschema:"the permission bits that chmod set"`
 }

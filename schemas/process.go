@@ -5,12 +5,15 @@ import "time"
 // MaxPiece is the most bytes of input, output or file content in one message.
 const MaxPiece = 512 << 10
 
+// VerbResize sets the size of a process's terminal.
+const VerbResize = "resize"
+
 // ExecRequest runs a program in the guest. Unless it sets Stream or Detach,
 // the reply comes when the program has ended.
 type ExecRequest struct {
 	Argv        []string          `json:"argv" jsonschema:"the program and its arguments; no shell is involved"`
 	Env         map[string]string `json:"env,omitempty" jsonschema:"added to the sandbox's"`
-	Cwd         string            `json:"cwd,omitempty" jsonschema:"default /root"`
+	Cwd         string            `json:"cwd,omitempty" jsonschema:"default the image's, or else the user's home"`
 	Stdin       string            `json:"stdin,omitempty" jsonschema:"at most 512KiB"`
 	StdinBase64 []byte            `json:"stdin_base64,omitempty" jsonschema:"instead of stdin, for any bytes"`
 	OpenStdin   bool              `json:"open_stdin,omitempty" jsonschema:"more input follows by the stdin verb; needs stream or detach"`
@@ -95,6 +98,7 @@ type ProcessList struct {
 type LogsRequest struct {
 	ID      string   `json:"id"`
 	Cursor  Cursor   `json:"cursor,omitzero" jsonschema:"from the reply before; default the start"`
+	Tail    *int64   `json:"tail,omitempty" jsonschema:"instead of cursor, start this many bytes before the end of each stream"`
 	Wait    Duration `json:"wait,omitempty" jsonschema:"how long to wait for output or the end"`
 	Passive bool     `json:"passive,omitempty" jsonschema:"do not undo a pause that someone asked for"`
 }
@@ -106,7 +110,7 @@ type WaitRequest struct {
 	Passive bool     `json:"passive,omitempty" jsonschema:"do not undo a pause that someone asked for"`
 }
 
-// KillRequest signals a process and its process group.
+// KillRequest signals a process and the rest of its session.
 type KillRequest struct {
 	ID     string `json:"id"`
 	Signal string `json:"signal,omitempty" jsonschema:"a name or number, default TERM"`
@@ -115,14 +119,28 @@ type KillRequest struct {
 // StdinRequest sends one piece of input to a process started with OpenStdin.
 type StdinRequest struct {
 	ID         string `json:"id"`
-	Offset     int64  `json:"offset,omitempty" jsonschema:"bytes sent by this verb before; a repeat is harmless"`
+	Offset     int64  `json:"offset,omitempty" jsonschema:"bytes that this writer has sent before; a repeat is harmless"`
+	Writer     string `json:"writer,omitempty" jsonschema:"a unique name with offsets of its own, for one of several senders"`
 	Data       string `json:"data,omitempty" jsonschema:"at most 512KiB"`
 	DataBase64 []byte `json:"data_base64,omitempty" jsonschema:"instead of data, for any bytes"`
-	EOF        bool   `json:"eof,omitempty" jsonschema:"close the input after this piece"`
+	EOF        bool   `json:"eof,omitempty" jsonschema:"close the input after this piece; on a terminal, press Ctrl-D"`
 	Passive    bool   `json:"passive,omitempty" jsonschema:"do not undo a pause that someone asked for"`
 }
 
 // StdinReply says whether the piece was taken.
 type StdinReply struct {
 	Accepted bool `json:"accepted" jsonschema:"false if the process is not reading yet: send the piece again"`
+}
+
+// ResizeRequest sets the size of a process's terminal, in characters.
+type ResizeRequest struct {
+	ID      string `json:"id"`
+	Rows    int    `json:"rows"`
+	Cols    int    `json:"cols"`
+	Passive bool   `json:"passive,omitempty" jsonschema:"do not undo a pause that someone asked for"`
+}
+
+// ResizeReply says whether the size was taken.
+type ResizeReply struct {
+	Accepted bool `json:"accepted" jsonschema:"false if it was passive and the sandbox is paused: send it again"`
 }

@@ -10,6 +10,11 @@ import (
 
 func (a *Agent) paths() part {
 	return part{
+		methods: map[guestproto.Method]method{
+			guestproto.MethodStat:   query(a.files.Stat),
+			guestproto.MethodList:   query(a.files.List),
+			guestproto.MethodChange: query(a.files.Change),
+		},
 		init: func(guestproto.Init) error {
 			a.adoptImage("")
 			return nil

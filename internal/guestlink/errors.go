@@ -31,7 +31,7 @@ func Translate(err error) error {
 		return out
 	}
 	switch e.Code {
-	case guestproto.CodeInvalid, guestproto.CodeNotFound, guestproto.CodeTooLarge,
+	case guestproto.CodeInvalid, guestproto.CodeNotFound, guestproto.CodeTooLarge, guestproto.CodeAlreadyExists, guestproto.CodeConflict,
 		guestproto.CodeNoCapacity, guestproto.CodeIncompatible, guestproto.CodeStorageFull:
 		out.Code = schemas.Code(e.Code)
 	case guestproto.CodeInterrupted:

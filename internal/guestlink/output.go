@@ -19,6 +19,12 @@ func (c *Client) Output(ctx context.Context, req guestproto.OutputRequest) (gues
 	return c.fetch(ctx, guestproto.FetchRequest{ID: req.ID, Cursor: req.Cursor, Until: status.End(), Limit: req.Limit})
 }
 
+// End returns the cursor after a process's output so far.
+func (c *Client) End(ctx context.Context, id string) (guestproto.Cursor, error) {
+	status, err := c.poll(ctx, guestproto.OutputRequest{ID: id})
+	return status.End(), err
+}
+
 // Record returns all that the guest retains of an exited process. For one that
 // still runs the error is conflict.
 func (c *Client) Record(ctx context.Context, id string) (guestproto.Record, error) {

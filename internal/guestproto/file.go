@@ -6,7 +6,7 @@ type WriteRequest struct {
 	// Transfer names the upload. One of a single piece may leave it empty, and
 	// is then written again if it is repeated.
 	Transfer string `msgpack:"transfer,omitempty"`
-	// Path is absolute, or relative to the home folder.
+	// Path is absolute, or relative to where commands start.
 	Path string `msgpack:"path"`
 	// Tar says that the pieces are a tar, to unpack into the folder Path.
 	Tar bool `msgpack:"tar,omitempty"`

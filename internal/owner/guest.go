@@ -72,12 +72,26 @@ func (r *Run) Output(ctx context.Context, req guestproto.OutputRequest) (guestpr
 	return call(ctx, r, req.Wait, func(ctx context.Context) (guestproto.Output, error) { return r.vm.Guest.Output(ctx, req) })
 }
 
+// OutputEnd returns the cursor after a process's output so far.
+func (r *Run) OutputEnd(ctx context.Context, id string) (guestproto.Cursor, error) {
+	return call(ctx, r, 0, func(ctx context.Context) (guestproto.Cursor, error) { return r.vm.Guest.End(ctx, id) })
+}
+
+// ResizeTerminal sets the size of a process's terminal.
+func (r *Run) ResizeTerminal(ctx context.Context, req guestproto.ResizeRequest) error {
+	err := tell(ctx, r, func(ctx context.Context) error { return r.vm.Guest.Resize(ctx, req) })
+	if schemas.CodeOf(err) == schemas.CodeNotFound { // it has just ended
+		return nil
+	}
+	return err
+}
+
 // Stdin offers a piece of input for up to wait, and reports whether it was taken.
 func (r *Run) Stdin(ctx context.Context, req guestproto.StdinRequest, wait time.Duration) (bool, error) {
 	offer, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	err := tell(offer, r, func(ctx context.Context) error {
-		return r.vm.Guest.Stdin(ctx, req.ID, req.Offset, req.Data, req.EOF)
+		return r.vm.Guest.Feed(ctx, req)
 	})
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
@@ -106,7 +120,7 @@ func (r *Run) secureInput(ctx context.Context, id string) (err error) {
 	return err
 }
 
-// Signal signals a process's group, and returns once that is acknowledged.
+// Signal signals a process's session, and returns once that is acknowledged.
 func (r *Run) Signal(ctx context.Context, cause sandbox.Cause, req guestproto.SignalRequest) error {
 	id, signal := req.ID, req.Signal
 	err := tell(ctx, r, func(ctx context.Context) error { return r.vm.Guest.Signal(ctx, req) })

@@ -26,6 +26,8 @@ func (a *attempt) planLogs(ctx context.Context) (any, error) {
 	req := a.request.(*schemas.LogsRequest)
 	p, err := a.process(req.ID)
 	switch {
+	case req.Tail != nil && (*req.Tail < 0 || req.Cursor != schemas.Cursor{}):
+		return nil, schemas.Errorf(schemas.CodeInvalid, "tail cannot be negative, nor go with a cursor")
 	case err != nil:
 		return nil, err
 	case p.State != schemas.ProcessRunning:
@@ -56,7 +58,7 @@ func (a *attempt) liveOutput(ctx context.Context, r *owner.Run, id string, from 
 	if before == nil || before.State != schemas.ProcessRunning {
 		return schemas.Output{}, owner.ErrMoved
 	}
-	piece, err := r.Output(ctx, guestproto.OutputRequest{ID: id, Cursor: guestproto.Cursor(from), Wait: wait})
+	piece, err := a.guestOutput(ctx, r, id, from, wait)
 	if schemas.CodeOf(err) == schemas.CodeNotFound { // it has just ended
 		return schemas.Output{}, cmp.Or(r.Await(ctx, id), owner.ErrMoved)
 	} else if err != nil {
@@ -93,6 +95,9 @@ func (a *attempt) endedOutput(ctx context.Context, p *sandbox.Process, from sche
 	if n := len(stored.Marks); n > 0 {
 		epoch = stored.Marks[n-1].Epoch
 	}
+	if n, asked := a.outputTail(); asked {
+		from = lastBytes(n, stored.StdoutStart+int64(len(stored.Stdout)), stored.StderrStart+int64(len(stored.Stderr)))
+	}
 	piece, err := stored.Read(guestproto.Cursor(from), 0, epoch)
 	return outputOf(p.Process, piece), guestlink.Translate(err)
 }
@@ -103,11 +108,35 @@ func (a *attempt) keptOutput(ctx context.Context, p *sandbox.Process, from schem
 	if err != nil {
 		return schemas.Output{}, err
 	}
-	piece, err := r.Output(ctx, guestproto.OutputRequest{ID: p.ID, Cursor: guestproto.Cursor(from)})
+	piece, err := a.guestOutput(ctx, r, p.ID, from, 0)
 	if schemas.CodeOf(err) == schemas.CodeNotFound {
 		return schemas.Output{Process: p.Process, Cursor: from, Truncated: true}, nil
 	}
 	return outputOf(p.Process, piece), err
+}
+
+func (a *attempt) guestOutput(ctx context.Context, r *owner.Run, id string, from schemas.Cursor, wait time.Duration) (guestproto.Output, error) {
+	if n, asked := a.outputTail(); asked {
+		end, err := r.OutputEnd(ctx, id)
+		if err != nil {
+			return guestproto.Output{}, err
+		}
+		from = lastBytes(n, end.Stdout, end.Stderr)
+	}
+	return r.Output(ctx, guestproto.OutputRequest{ID: id, Cursor: guestproto.Cursor(from), Wait: wait})
+}
+
+// outputTail returns how many of the last bytes the command asks for, if it does.
+func (a *attempt) outputTail() (n int64, asked bool) {
+	if req, ok := a.request.(*schemas.LogsRequest); ok && req.Tail != nil {
+		return *req.Tail, true
+	}
+	return 0, false
+}
+
+// lastBytes returns the cursor n bytes before the ends of the two streams.
+func lastBytes(n, stdout, stderr int64) schemas.Cursor {
+	return schemas.Cursor{Stdout: max(0, stdout-n), Stderr: max(0, stderr-n)}
 }
 
 func outputOf(p schemas.Process, piece guestproto.Output) schemas.Output {

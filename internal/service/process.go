@@ -172,6 +172,7 @@ func (a *attempt) stdin(ctx context.Context) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	accepted, err := r.Stdin(ctx, guestproto.StdinRequest{ID: req.ID, Offset: req.Offset, Data: req.DataBase64, EOF: req.EOF}, stdinOffer)
+	piece := guestproto.StdinRequest{ID: req.ID, Writer: req.Writer, Offset: req.Offset, Data: req.DataBase64, EOF: req.EOF}
+	accepted, err := r.Stdin(ctx, piece, stdinOffer)
 	return schemas.StdinReply{Accepted: accepted}, err
 }

@@ -38,7 +38,12 @@ func serveFolder(t *testing.T, h *hosttest.Host, entries ...tar.Header) {
 		require.NoError(t, w.WriteHeader(&entry))
 	}
 	require.NoError(t, w.Close())
+	serveType(h, schemas.FileDir, 0o755)
 	hosttest.Script[schemas.ReadRequest](h, schemas.VerbRead, schemas.ReadReply{Dir: true, DataBase64: buf.Bytes()})
+}
+
+func serveType(h *hosttest.Host, fileType string, mode uint32) {
+	hosttest.Script[schemas.StatRequest](h, schemas.VerbStat, schemas.FileEntry{Type: fileType, Mode: mode})
 }
 
 func names(t *testing.T, dir string) (found []string) {
@@ -53,7 +58,7 @@ func names(t *testing.T, dir string) (found []string) {
 func TestParse(t *testing.T) {
 	for text, want := range map[string]filecopy.Place{
 		"web:":       {Sandbox: "web", Path: "."},
-		"web:~/a":    {Sandbox: "web", Path: "./a"},
+		"web:~/a":    {Sandbox: "web", Path: "/root/a"},
 		"web:/a:b":   {Sandbox: "web", Path: "/a:b"},
 		"./web:a":    {Path: "./web:a"},
 		"/logs/1:30": {Path: "/logs/1:30"},
@@ -79,6 +84,7 @@ func TestGuestCannotWriteOutsideTheDestination(t *testing.T) {
 	require.NoError(t, cp("web:d/.", "out"))
 	serveFolder(t, h, tar.Header{Name: "f"})
 	assert.ErrorContains(t, cp("web:link", "out"), "symbolic link")
+	serveType(h, schemas.FileRegular, 0o4700)
 	hosttest.Script[schemas.ReadRequest](h, schemas.VerbRead, schemas.ReadReply{Data: "x", Size: 1, Next: 1, Mode: 0o4700})
 	require.NoError(t, cp("web:file", "out"))
 
@@ -99,6 +105,8 @@ func TestDownloadIsWholeOrAbsent(t *testing.T) {
 		return string(data)
 	}
 
+	// An old agent has no stat, and the first read stands in for it.
+	hosttest.Script[schemas.StatRequest](h, schemas.VerbStat, schemas.Errorf(schemas.CodeIncompatible, "no stat"))
 	hosttest.Script[schemas.ReadRequest](h, schemas.VerbRead, first, first, schemas.Errorf(schemas.CodeCorrupt, "bad layer"))
 	assert.Equal(t, schemas.CodeCorrupt, schemas.CodeOf(cp("web:f", "f")))
 	assert.Equal(t, "old", contents())
@@ -112,7 +120,7 @@ func TestDownloadIsWholeOrAbsent(t *testing.T) {
 func TestLostUploadStartsOver(t *testing.T) {
 	h, cp := start(t)
 	require.NoError(t, os.MkdirAll("site/a", 0o755))
-	hosttest.Script[schemas.ReadRequest](h, schemas.VerbRead, schemas.ReadReply{Dir: true})
+	serveType(h, schemas.FileDir, 0o755)
 	stored := make(chan schemas.WriteRequest, 1)
 	hosttest.On(h, schemas.VerbWrite, func(req schemas.WriteRequest, n int) (schemas.WriteReply, error) {
 		if n == 0 {

@@ -1,6 +1,7 @@
 package filecopy
 
 import (
+	"cmp"
 	"path"
 	"strings"
 
@@ -39,13 +40,28 @@ func parsePlace(text string) (Place, error) {
 	if err := schemas.CheckName(schemas.KindSandbox, name); err != nil {
 		return Place{}, schemas.Errorf(schemas.CodeInvalid, "%v; start a local path that has a colon with ./", err)
 	}
-	// No shell expands this tilde, and the home folder is where paths start.
-	if rest == "" || rest == "~" {
-		rest = "."
-	} else if strings.HasPrefix(rest, "~/") {
-		rest = "." + rest[1:]
+	if rest == "~" || strings.HasPrefix(rest, "~/") { // no shell expands this tilde
+		rest = "/root" + rest[1:]
 	}
-	return Place{Sandbox: name, Path: rest}, nil
+	return Place{Sandbox: name, Path: cmp.Or(rest, ".")}, nil
+}
+
+// ParseRemote reads a NAME:PATH.
+func ParseRemote(text string) (Place, error) {
+	p, err := parsePlace(text)
+	if err == nil && p.Sandbox == "" {
+		err = schemas.Errorf(schemas.CodeInvalid, "%.200q is not in a sandbox: write it as NAME:PATH", text)
+	}
+	return p, err
+}
+
+// Beside reads a second path in p's sandbox, which may leave the NAME: out.
+func (p Place) Beside(text string) (string, error) {
+	other, err := parsePlace(text)
+	if err == nil && other.Sandbox != "" && other.Sandbox != p.Sandbox {
+		err = schemas.Errorf(schemas.CodeInvalid, "%.200q is not in sandbox %q: `cp` copies between sandboxes", text, p.Sandbox)
+	}
+	return other.Path, err
 }
 
 func (p Place) String() string {

@@ -1,4 +1,5 @@
-// Package transfer moves files and folders in and out of a guest in pieces.
+// Package transfer moves files and folders in and out of a guest in pieces, and
+// lists and changes its paths.
 //
 // A transfer is named by the host and outlives calls and sessions. Every piece
 // says where it belongs, so a repeat is harmless and a gap is noticed.
@@ -21,6 +22,8 @@ const (
 	maxUploads   = 64
 	maxDownloads = 16 // each holds its latest piece
 	maxResults   = 256
+	maxChanges   = 1024
+	maxIndexes   = 4
 	// idleLimit is how long, in the guest's running time, an unfinished
 	// transfer waits for its next piece.
 	idleLimit = 15 * time.Minute
@@ -34,6 +37,8 @@ type Files struct {
 	uploads   recent[*upload]
 	results   recent[guestproto.WriteResult]
 	downloads recent[*download]
+	indexes   recent[*index]
+	changes   recent[*change]
 }
 
 // New returns a Files whose relative paths start at home.
@@ -43,6 +48,8 @@ func New(home string) *Files {
 		uploads:   recent[*upload]{limit: maxUploads, idle: idleLimit, evict: (*upload).abandon},
 		results:   recent[guestproto.WriteResult]{limit: maxResults},
 		downloads: recent[*download]{limit: maxDownloads, idle: idleLimit, evict: (*download).abandon},
+		indexes:   recent[*index]{limit: maxIndexes, idle: time.Minute},
+		changes:   recent[*change]{limit: maxChanges},
 	}
 }
 
@@ -61,6 +68,7 @@ func (f *Files) SetEpoch(epoch uint64) {
 func (f *Files) Close() {
 	f.uploads.clear()
 	f.downloads.clear()
+	f.indexes.clear()
 }
 
 // locate checks what every request has, and returns the absolute path.
