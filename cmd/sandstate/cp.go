@@ -15,7 +15,7 @@ func (a *app) cp() *cobra.Command {
 		Use:   "cp SRC DST",
 		Short: "Copy a file or a folder into or out of a sandbox",
 		Long: `Copy a file or a folder. Either side, or both, may be NAME:PATH, where a relative
-path starts at /root. A dash stands for stdin or stdout.
+path starts where commands do. A dash stands for stdin or stdout.
 
 As with cp -r, the source goes inside DST if that is a folder, and otherwise becomes
 DST. A source that ends in /. gives only its contents. Each file appears whole or

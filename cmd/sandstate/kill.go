@@ -11,7 +11,7 @@ func (a *app) kill() *cobra.Command {
 	var signal string
 	cmd := &cobra.Command{
 		Use:   "kill NAME ID",
-		Short: "Send a signal to a process and its group",
+		Short: "Send a signal to a process and what it has started",
 		Example: `  sandstate kill web "$id"
   sandstate kill web "$id" --signal KILL`,
 		Args: takes("NAME", "ID"), ValidArgsFunction: a.completeProcess(false),

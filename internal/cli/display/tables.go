@@ -101,7 +101,10 @@ func Processes(w io.Writer, list []schemas.Process) error {
 			exit = strconv.Itoa(*p.ExitCode)
 		}
 		var notes []string
-		for note, holds := range map[string]bool{"detached": p.Detached, "recovered": p.Recovered, "retried": p.Retries > 0, "timed-out": p.TimedOut} {
+		for note, holds := range map[string]bool{
+			"detached": p.Detached, "recovered": p.Recovered, "retried": p.Retries > 0, "timed-out": p.TimedOut,
+			"terminal": p.Terminal, "hold": p.Hold, "restart": p.Restart,
+		} {
 			if holds {
 				notes = append(notes, note)
 			}

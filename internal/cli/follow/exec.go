@@ -69,6 +69,9 @@ func (t Terminal) run(ctx context.Context, stop context.CancelCauseFunc, s *clie
 		return schemas.Output{}, err
 	}
 	go t.relay(ctx, p, pending)
+	if req.Terminal != nil {
+		fit(ctx, p, *req.Terminal)
+	}
 	if req.OpenStdin {
 		go func() {
 			if err := p.Feed(ctx, t.Stdin); err != nil {

@@ -30,7 +30,13 @@ type Reader func(context.Context, schemas.Cursor, client.Streams) (schemas.Outpu
 // that is written too, and the end is [schemas.CodeInterrupted] since the whole
 // is the output of no single run, unless the process asked to be retried.
 func Output(ctx context.Context, read Reader, to Streams) (schemas.Output, error) {
-	stdout, stderr := &stream{name: "stdout", w: to.Stdout, note: to.Note}, &stream{name: "stderr", w: to.Stderr, note: to.Note}
+	return OutputFrom(ctx, read, schemas.Cursor{}, to)
+}
+
+// OutputFrom is [Output] from a cursor on.
+func OutputFrom(ctx context.Context, read Reader, from schemas.Cursor, to Streams) (schemas.Output, error) {
+	stdout := &stream{name: "stdout", w: to.Stdout, note: to.Note, offset: from.Stdout}
+	stderr := &stream{name: "stderr", w: to.Stderr, note: to.Note, offset: from.Stderr}
 	var seen schemas.Process
 	streams := client.Streams{Stdout: stdout, Stderr: stderr, OnPiece: func(piece schemas.Output) error {
 		Remark(seen, piece.Process, to.Note)
@@ -39,7 +45,7 @@ func Output(ctx context.Context, read Reader, to Streams) (schemas.Output, error
 		stderr.skip(piece.StderrSkipped)
 		return nil
 	}}
-	for from := (schemas.Cursor{}); ; {
+	for {
 		out, err := read(ctx, from, streams)
 		if e, ok := errors.AsType[*schemas.Error](err); ok && e.Code == schemas.CodeInterrupted && e.Cursor != nil && *e.Cursor != out.Cursor {
 			from = *e.Cursor

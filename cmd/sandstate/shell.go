@@ -1,0 +1,33 @@
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandstate/sandstate/internal/cli/follow"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+func (a *app) shell() *cobra.Command {
+	// The guest sets SHELL to one that works.
+	run := runFlags{req: schemas.ExecRequest{Argv: []string{"/bin/sh", "-c", `exec "$SHELL"`}, OpenStdin: true}}
+	cmd := &cobra.Command{
+		Use:   "shell NAME",
+		Short: "Open a shell in a sandbox",
+		Long: `Open the user's shell, or else bash, or else sh, on a terminal. It lives through
+pauses and moves. Ctrl-P Ctrl-Q leaves it running, for attach to join again.
+
+If stdin is not a terminal, the shell reads it as a script.`,
+		Example: `  sandstate shell web
+  sandstate shell web --user app --cwd /srv`,
+		Args: takes("NAME"), ValidArgsFunction: a.completeSandbox, SuggestFor: []string{"ssh", "bash", "console"},
+		Annotations: map[string]string{passesStatus: "yes"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			run.tty = follow.IsTerminal(os.Stdin)
+			return a.runProgram(cmd.Context(), args[0], run)
+		},
+	}
+	run.add(cmd)
+	return cmd
+}
