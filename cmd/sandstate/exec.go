@@ -68,9 +68,11 @@ On a terminal, -t passes on every key instead, and Ctrl-P Ctrl-Q leaves it runni
 
 // runFlags holds the flags of exec and shell.
 type runFlags struct {
-	req        schemas.ExecRequest
-	env        []string
-	tty        bool
+	req schemas.ExecRequest
+	env []string
+	tty bool
+	// lasting has a session's start acknowledged, so that no recovery loses it.
+	lasting    bool
 	detachKeys string
 }
 
@@ -105,6 +107,7 @@ func (a *app) runProgram(ctx context.Context, name string, r runFlags) error {
 	case req.Detach:
 		return a.detach(ctx, s, req)
 	case interactive:
+		req.Detach = r.lasting
 		p, err := a.session(keys).Start(ctx, s, req, a.once())
 		return a.endSession(name, p, err)
 	}

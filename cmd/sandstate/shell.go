@@ -11,7 +11,7 @@ import (
 
 func (a *app) shell() *cobra.Command {
 	// The guest sets SHELL to one that works.
-	run := runFlags{req: schemas.ExecRequest{Argv: []string{"/bin/sh", "-c", `exec "$SHELL"`}, OpenStdin: true}}
+	run := runFlags{req: schemas.ExecRequest{Argv: []string{"/bin/sh", "-c", `exec "$SHELL"`}, OpenStdin: true}, lasting: true}
 	cmd := &cobra.Command{
 		Use:   "shell NAME",
 		Short: "Open a shell in a sandbox",
