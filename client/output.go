@@ -12,6 +12,9 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
+// mostKept is more than a guest keeps of a process's two streams together.
+const mostKept = 10 << 20
+
 // Streams connects a process to the caller. The zero value gives it no input,
 // and collects its output in the result.
 type Streams struct {
@@ -53,7 +56,8 @@ func (p *Process) Follow(ctx context.Context, from schemas.Cursor, streams Strea
 }
 
 // Logs is like [Process.Follow], but returns at the end of the output so far
-// and does not use streams.Stdin.
+// and does not use streams.Stdin. If the process writes faster than it can be
+// read, the result has More set.
 func (p *Process) Logs(ctx context.Context, from schemas.Cursor, streams Streams) (schemas.Output, error) {
 	return p.read(ctx, p.exchange(), from, streams, 0)
 }
@@ -88,6 +92,8 @@ func (p *Process) read(ctx context.Context, x *exchange, from schemas.Cursor, st
 			return sink.result(), err
 		}
 		switch {
+		case wait == 0 && piece.State == schemas.ProcessRunning && sink.taken > mostKept:
+			return sink.result(), nil // it has passed what was the end when it began
 		case piece.More:
 		case piece.State != schemas.ProcessRunning:
 			return sink.result(), lost(piece.Process)
@@ -106,6 +112,7 @@ func (p *Process) read(ctx context.Context, x *exchange, from schemas.Cursor, st
 type sink struct {
 	Streams
 	total          schemas.Output
+	taken          int
 	stdout, stderr bytes.Buffer
 }
 
@@ -115,12 +122,11 @@ func (s *sink) take(piece schemas.Output) error {
 			return err
 		}
 	}
-	err := cmp.Or(
-		pour("stdout", s.Stdout, &s.stdout, protocol.Join(piece.Stdout, piece.StdoutBase64)),
-		pour("stderr", s.Stderr, &s.stderr, protocol.Join(piece.Stderr, piece.StderrBase64)))
-	if err != nil {
+	stdout, stderr := protocol.Join(piece.Stdout, piece.StdoutBase64), protocol.Join(piece.Stderr, piece.StderrBase64)
+	if err := cmp.Or(pour("stdout", s.Stdout, &s.stdout, stdout), pour("stderr", s.Stderr, &s.stderr, stderr)); err != nil {
 		return err
 	}
+	s.taken += len(stdout) + len(stderr)
 	s.total.Process, s.total.Cursor, s.total.More = piece.Process, piece.Cursor, piece.More
 	// A host that has none of the output left cannot count what is missing.
 	s.total.Truncated = s.total.Truncated || piece.Truncated && !piece.More
