@@ -193,7 +193,7 @@ func TestClientComesBackToAJobOnAnotherHost(t *testing.T) {
 	})
 }
 
-// BenchmarkKeystroke times a key from a client to its echo.
+// BenchmarkKeystroke times keys from a client to their echo.
 func BenchmarkKeystroke(b *testing.B) {
 	w := newWorld(b, 1)
 	w.host("a")
@@ -205,12 +205,14 @@ func BenchmarkKeystroke(b *testing.B) {
 	go func() { _, _ = p.Follow(w.ctx, schemas.Cursor{}, client.Streams{Stdout: echo}) }()
 	var times []time.Duration
 	for key := []byte("x"); b.Loop(); {
-		began := time.Now()
-		_, err := keyboard.Write(key)
-		require.NoError(b, err)
-		_, err = screen.Read(key)
-		require.NoError(b, err)
-		times = append(times, time.Since(began))
+		for range 500 {
+			began := time.Now()
+			_, err := keyboard.Write(key)
+			require.NoError(b, err)
+			_, err = screen.Read(key)
+			require.NoError(b, err)
+			times = append(times, time.Since(began))
+		}
 	}
 	slices.Sort(times)
 	b.ReportMetric(times[len(times)/2].Seconds()*1000, "median-ms")

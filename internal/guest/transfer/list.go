@@ -175,7 +175,7 @@ func (ix *index) read(path, after string) error {
 			}
 		}
 	}
-	if err != io.EOF {
+	if !errors.Is(err, io.EOF) {
 		return err
 	}
 	ix.after, ix.names, ix.complete = after, slices.Compact(names), bound == ""
