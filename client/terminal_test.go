@@ -48,5 +48,5 @@ func TestTypingGoesOnUnderANewNameAfterALoss(t *testing.T) {
 	for second.Writer == first.Writer { // a repeat
 		second = <-sent
 	}
-	require.Equal(t, []any{"d", false, int64(2)}, []any{second.Data, second.EOF, lost})
+	require.Equal(t, []any{"d", false, int64(2)}, []any{string(second.DataBase64), second.EOF, lost})
 }
