@@ -33,6 +33,7 @@ race := -race -gcflags=github.com/klauspost/compress/...=-race=false
 
 # The end-to-end suite runs by itself, since its VMs want the cores.
 test: SHORT := -short
+test-long: PACKAGES := test-long
 test test-long: test-packages
 	go build -o .tools/setup/ ./cmd/sandstate
 	@$(MAKE) --no-print-directory -j3 test-guest lint $(nats_dir)/nats
@@ -45,7 +46,7 @@ test-guest:
 	.tools/setup/sandstate setup
 
 test-packages:
-	@scripts/install-packages.sh test
+	@scripts/install-packages.sh $(or $(PACKAGES),test)
 
 # Needs firecracker and jailer on PATH. Without KVM or root it uses an emulated host.
 test-firecracker: packages

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the system packages that sandstate needs and this machine lacks.
-# With the argument "test", also those that the tests need.
+# With the argument "test", also those that the tests need, and with "test-long" a browser too.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -21,11 +21,12 @@ need e2fsck.static e2fsck-static
 need xz xz-utils
 need fusermount3 fuse3
 [ "$(id -u)" = 0 ] || need newuidmap uidmap
-if [ "${1-}" = test ]; then
+if [ "${1-}" = test ] || [ "${1-}" = test-long ]; then
 	need make make
 	need gcc gcc # for the race detector
 	[ -e /usr/include/stdlib.h ] || missing="$missing libc6-dev"
 fi
+[ "${1-}" != test-long ] || need chromium chromium
 [ -n "$missing" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then
