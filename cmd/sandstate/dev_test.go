@@ -29,7 +29,7 @@ func startDev(t *testing.T, dir, guestDir string) *devProcess {
 		return string(text)
 	}
 	d := &devProcess{exited: make(chan struct{})}
-	d.Cmd = exec.Command("sandstate", "dev", "--dir", dir, "--listen", "127.0.0.1:0", "--hosts", "2", "--images", "tiny")
+	d.Cmd = exec.Command("sandstate", "dev", "--dir", dir, "--listen", "127.0.0.1:0", "--gateway-listen", "127.0.0.1:0", "--hosts", "2", "--images", "tiny")
 	d.Env = append(os.Environ(), noExitDelay, "PATH="+guestDir+":"+os.Getenv("PATH"))
 	d.Stdout, d.Stderr, d.SysProcAttr = log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	require.NoError(t, d.Start())
