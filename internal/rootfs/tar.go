@@ -41,14 +41,16 @@ func (t *Tree) Apply(r io.Reader) error {
 
 // unpack reports whether the archive had the mark at its end.
 func (t *Tree) unpack(r io.Reader, add func(*tar.Header, io.Reader) error) (marked bool, err error) {
-	in, start := meter{r, &t.read}, t.read
+	in, start := &markFinder{Reader: meter{r, &t.read}}, t.read
 	archive := tar.NewReader(in)
 	for {
 		before := t.read - start
+		in.watch(-before & (tarBlock - 1))
 		h, err := archive.Next()
 		switch {
 		case errors.Is(err, io.EOF):
-			return t.read-start >= before+tarBlock, checkPadding(in)
+			marked = in.found()
+			return marked, checkPadding(in)
 		case before == 0 && errors.Is(err, tar.ErrHeader), t.read-start < tarBlock && errors.Is(err, io.ErrUnexpectedEOF):
 			return false, errors.New("it is not a tar archive (plain, gzip, xz or zstd), or it is damaged or cut short")
 		case err == nil || errors.Is(err, tar.ErrInsecurePath):
@@ -60,6 +62,28 @@ func (t *Tree) unpack(r io.Reader, add func(*tar.Header, io.Reader) error) (mark
 			return false, err
 		}
 	}
+}
+
+// markFinder tells the mark at a tar's end from a cut after an extended header,
+// which a [tar.Reader] also takes for the end.
+type markFinder struct {
+	io.Reader
+	// past counts from where a header or the mark is due, and other is set once
+	// anything but zeros has come there.
+	past  int64
+	other bool
+}
+
+// watch begins afresh, after so many bytes of padding.
+func (m *markFinder) watch(padding int64) { m.past, m.other = -padding, false }
+
+func (m *markFinder) found() bool { return m.past >= tarBlock && !m.other }
+
+func (m *markFinder) Read(p []byte) (int, error) {
+	n, err := m.Reader.Read(p)
+	due := p[min(max(-m.past, 0), int64(n)):n]
+	m.past, m.other = m.past+int64(n), m.other || len(bytes.TrimLeft(due, "\x00")) > 0
+	return n, err
 }
 
 // checkPadding notices entries after the end, which is how a stretch that was

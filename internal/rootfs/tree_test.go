@@ -106,6 +106,19 @@ func TestEveryTruncationIsNoticed(t *testing.T) {
 	require.ErrorContains(t, newTree(t).Extract(bytes.NewReader(whole)), "data follows its end")
 }
 
+func TestTruncationAfterAnExtendedHeaderIsNoticed(t *testing.T) {
+	for _, format := range []tar.Format{tar.FormatPAX, tar.FormatGNU} {
+		long := file(strings.Repeat("d/", tarBlock/2-1)+"ab", "x")
+		long.Format = format
+		whole := ocitest.Tar(t, file("a", "1"), long)
+		for size := 0; size < len(whole)-tarBlock; size += 64 {
+			require.Error(t, newTree(t).Extract(bytes.NewReader(whole[:size])), "%v, %d bytes", format, size)
+		}
+		require.NoError(t, newTree(t).Extract(bytes.NewReader(whole)))
+		require.NoError(t, newTree(t).Extract(bytes.NewReader(whole[:len(whole)-tarBlock])), "some programs end with one block")
+	}
+}
+
 type endless struct{}
 
 func (endless) Read(p []byte) (int, error) { clear(p); return len(p), nil }
