@@ -79,9 +79,9 @@ type Sandbox struct {
 	Memory     Size              `json:"memory"`
 	Disk       Size              `json:"disk"`
 	Durability Durability        `json:"durability"`
-	Idle       Idle              `json:"idle" jsonschema:"how long it may be idle before it pauses, or never"`
-	Standby    Standby           `json:"standby" jsonschema:"how long it stays paused before it is stopped, or forever"`
-	Egress     Egress            `json:"egress" jsonschema:"none, open, or a list joined by commas"`
+	Idle       Idle              `json:"idle,omitempty" jsonschema:"how long it may be idle before it pauses, or never"`
+	Standby    Standby           `json:"standby,omitempty" jsonschema:"how long it stays paused before it is stopped, or forever"`
+	Egress     Egress            `json:"egress,omitempty" jsonschema:"none, open, or a list joined by commas"`
 	HeldUntil  time.Time         `json:"held_until,omitzero" jsonschema:"when its last hold ends, which may have passed"`
 	StopsAt    time.Time         `json:"stops_at,omitzero" jsonschema:"when its standby ends, if it is paused"`
 	EnvNames   []string          `json:"env_names,omitempty" jsonschema:"the values are never shown"`
