@@ -43,6 +43,10 @@ func TestChangesToPaths(t *testing.T) {
 		{gp.ChangeRequest{Action: move, Path: "f", To: "d", Replace: true}, schemas.CodeConflict, ""},
 		{gp.ChangeRequest{Action: move, Path: "f", To: "e/"}, schemas.CodeNotFound, "[ -f f ]"},
 		{gp.ChangeRequest{Action: move, Path: "d", To: "d/e"}, schemas.CodeInvalid, ""},
+		{gp.ChangeRequest{Action: move, Path: "d/up", To: "f", Replace: true}, schemas.CodeInvalid, "[ $(cat f) = f ]"},
+		{gp.ChangeRequest{Action: move, Path: "d/g", To: "d/hard", Replace: true}, schemas.CodeInvalid, ""},
+		{gp.ChangeRequest{Action: move, Path: "d/g", To: "l/g", Replace: true}, schemas.CodeInvalid, "[ $(cat d/g) = g ]"},
+		{gp.ChangeRequest{Action: move, Path: "f", To: "d/up", Replace: true}, "", "[ ! -e f -a $(cat d/up) = f ]"},
 		{gp.ChangeRequest{Action: move, Path: "absent", To: "e"}, schemas.CodeNotFound, ""},
 		{gp.ChangeRequest{Action: remove, Path: "l/", Recursive: true}, "", "[ ! -L l -a -f d/g ]"},
 		{gp.ChangeRequest{Action: remove, Path: "d", Recursive: true}, "", "[ ! -e d -a -f f ]"},
@@ -52,12 +56,16 @@ func TestChangesToPaths(t *testing.T) {
 		{gp.ChangeRequest{Action: chmod, Path: "d/up"}, "", "[ $(stat -c %a f) = 0 ]"},
 		{gp.ChangeRequest{Action: chmod, Path: "absent"}, schemas.CodeNotFound, ""},
 		{gp.ChangeRequest{Action: link, Path: "l", To: "nowhere", Replace: true}, "", "[ $(readlink l) = nowhere ]"},
+		{gp.ChangeRequest{Action: link, Path: "f", To: "f", Replace: true}, schemas.CodeInvalid, "[ $(cat f) = f ]"},
+		{gp.ChangeRequest{Action: link, Path: "f", To: "l/up", Replace: true}, schemas.CodeInvalid, "[ $(cat f) = f ]"},
+		{gp.ChangeRequest{Action: link, Path: "d/hard", To: "g", Replace: true}, "", "[ -L d/hard -a $(cat d/hard) = g ]"},
+		{gp.ChangeRequest{Action: link, Path: "l", To: "d", Replace: true}, "", "[ -f l/g ]"},
 		{gp.ChangeRequest{Action: link, Path: "l", To: "f"}, schemas.CodeAlreadyExists, ""},
 		{gp.ChangeRequest{Action: link, Path: "d", To: "f", Replace: true}, schemas.CodeConflict, "[ $(ls -A | wc -l) = 3 ]"},
 	} {
 		t.Run(fmt.Sprint(c.ChangeRequest), func(t *testing.T) {
 			b := newBox(t)
-			b.script("umask 022; mkdir d; echo f >f; echo g >d/g; ln -s d l; ln -s ../f d/up")
+			b.script("umask 022; mkdir d; echo f >f; echo g >d/g; ln d/g d/hard; ln -s d l; ln -s ../f d/up")
 			c.Operation = "once"
 			first, err := b.Change(b.ctx, c.ChangeRequest)
 			require.Equal(t, c.code, schemas.CodeOf(err), "%v", err)

@@ -136,7 +136,12 @@ func symlink(path, target string, replace bool) error {
 	if err := os.Symlink(target, temp); err != nil {
 		return err
 	}
-	if err = unix.Rename(temp, path); err != nil {
+	if isOnlyCopy(path, temp) {
+		err = invalid("a link to %.400q would lead to itself, in place of the file %.400q", target, path)
+	} else {
+		err = unix.Rename(temp, path)
+	}
+	if err != nil {
 		_ = os.Remove(temp)
 	}
 	return err

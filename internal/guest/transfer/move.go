@@ -32,6 +32,10 @@ func (f *Files) move(from string, req guestproto.ChangeRequest) (string, error) 
 	if _, err := os.Stat(filepath.Dir(to)); errors.Is(err, fs.ErrNotExist) {
 		return "", noParent(to)
 	}
+	// A rename between two names of one file would report success and do nothing.
+	if req.Replace && (isSame(from, to) || isOnlyCopy(to, from)) {
+		return "", invalid("%.400q and %.400q are the same file", from, to)
+	}
 	if err = rename(from, to, req.Replace); errors.Is(err, syscall.EXDEV) {
 		err = moveAcross(from, to, req.Replace)
 	}
@@ -39,6 +43,21 @@ func (f *Files) move(from string, req guestproto.ChangeRequest) (string, error) 
 		return "", guestproto.Errorf(guestproto.CodeAlreadyExists, "%.400q already exists: remove it, or ask to replace it", to)
 	}
 	return to, changeError(fmt.Sprintf("move %.400q to", from), to, err)
+}
+
+// isSame follows no link at the end of either path.
+func isSame(a, b string) bool {
+	first, errA := os.Lstat(a)
+	second, errB := os.Lstat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+// isOnlyCopy reports whether path is the last name of the file that link leads
+// to, so that putting the link in its place would erase the contents.
+func isOnlyCopy(path, link string) bool {
+	var named, reached unix.Stat_t
+	return unix.Lstat(path, &named) == nil && unix.Stat(link, &reached) == nil &&
+		named.Mode&unix.S_IFMT != unix.S_IFDIR && named.Nlink == 1 && named.Dev == reached.Dev && named.Ino == reached.Ino
 }
 
 func rename(from, to string, replace bool) error {
