@@ -69,7 +69,8 @@ func rename(from, to string, replace bool) error {
 }
 
 // moveAcross moves to another filesystem, such as a volume. The copy appears
-// whole, and only then does the original go.
+// whole and reaches its disk, and only then does the original go: a snapshot syncs
+// its disks in turn, so it could otherwise hold the removal without the copy.
 func moveAcross(from, to string, replace bool) error {
 	if _, err := os.Lstat(to); err == nil && !replace {
 		return syscall.EEXIST
@@ -78,13 +79,24 @@ func moveAcross(from, to string, replace bool) error {
 	if err := unix.Stat(filepath.Dir(from), &parent); err != nil {
 		return err
 	}
+	folder, err := os.OpenFile(filepath.Dir(to), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = folder.Close() }()
 	temp := beside(to)
-	err := copier{device: parent.Dev, linked: map[uint64]string{}}.copy(from, temp)
+	err = copier{device: parent.Dev, linked: map[uint64]string{}}.copy(from, temp)
+	if err == nil {
+		err = unix.Syncfs(int(folder.Fd()))
+	}
 	if err == nil {
 		err = rename(temp, to, replace)
 	}
 	if err != nil {
 		_ = os.RemoveAll(temp)
+		return err
+	}
+	if err := unix.Syncfs(int(folder.Fd())); err != nil {
 		return err
 	}
 	return os.RemoveAll(from)
