@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/sandstate/sandstate/internal/guestos/decompress"
 	"github.com/sandstate/sandstate/internal/rootfs"
@@ -33,6 +34,9 @@ type Options struct {
 	Dir string
 	// Progress, if set, hears of the bytes read. A total of zero is unknown.
 	Progress func(step string, done, total int64)
+
+	// silence is maxSilence, unless a test has set it.
+	silence time.Duration
 }
 
 // Image is a root filesystem with its layers flattened. The caller closes its tree.
@@ -150,6 +154,16 @@ func readArchive(ctx context.Context, name string, r io.Reader, size int64, opts
 			tree.Close()
 		}
 	}()
+	if size == 0 { // a pipe, whose writer may never send another byte
+		piped, w := io.Pipe()
+		defer context.AfterFunc(ctx, func() { _ = w.CloseWithError(ctx.Err()) })()
+		defer func() { _ = piped.Close() }()
+		go func(from io.Reader) {
+			_, err := io.Copy(w, from)
+			_ = w.CloseWithError(err)
+		}(r)
+		r = piped
+	}
 	digest := sha256.New()
 	plain, err := decompress.Reader(io.TeeReader(opts.watch("reading "+filepath.Base(name), r, size), digest))
 	if err == nil {

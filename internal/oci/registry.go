@@ -2,6 +2,7 @@ package oci
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -72,7 +74,7 @@ func pull(ctx context.Context, reference string, opts Options) (Image, error) {
 		return Image{}, invalid("--ref picks among the images of a file or folder: in a registry, the name has the tag or digest")
 	}
 	r := &repository{Repository: ref.Context(), ctx: ctx}
-	trips := remote.DefaultTransport
+	var trips http.RoundTripper = impatient{remote.DefaultTransport, cmp.Or(opts.silence, maxSilence)}
 	if !opts.PlainHTTP {
 		trips = needTLS{trips}
 	}
@@ -139,7 +141,7 @@ func (r *repository) explain(err error) error {
 		return schemas.Errorf(schemas.CodeNotFound, "the registry does not have it: %v", err)
 	case errors.Is(err, http.ErrSchemeMismatch) && !isLoopback(&url.URL{Host: r.RegistryStr()}):
 		return invalid("the registry has no TLS: give --plain-http to use it all the same")
-	case answered, unreached:
+	case answered, unreached, errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, io.ErrUnexpectedEOF):
 		return schemas.Errorf(schemas.CodeUnavailable, "%v", err)
 	}
 	return invalid("%v", err)
