@@ -77,6 +77,8 @@ func (r *Root) Close() { r.tree.Close() }
 
 // furnish adds what a container's runtime would have provided.
 func (r *Root) furnish(config guestproto.ImageConfig) (err error) {
+	// An archive's top is often the private folder that it was packed from.
+	err = r.tree.Add(&tar.Header{Typeflag: tar.TypeDir, Name: "/", Mode: 0o755, ModTime: r.tree.Root().ModTime}, nil)
 	// The guest mounts on these before links lead where they should.
 	for _, name := range []string{"dev", "proc", "sys"} {
 		err = errors.Join(err, r.tree.Folder(name, 0o755))
