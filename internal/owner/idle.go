@@ -4,14 +4,10 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sandstate/sandstate/internal/guestproto"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
-
-// The CPU is judged over a quarter of the idle time, within these bounds.
-const minSample, maxSample = 500 * time.Millisecond, 5 * time.Second
 
 // Attend counts a command as in flight for a sandbox, until done is called.
 func (h *Host) Attend(address schemas.Address) (done func()) {
@@ -40,38 +36,32 @@ func (r *Run) lastNeeded(s sandbox.State) time.Time {
 	return last
 }
 
-// sample is a reading of the guest's load.
-type sample struct {
-	guestproto.Load
-	// checkpoints is Run.checkpointing just before it.
-	checkpoints uint64
-}
-
 // pauseWhenIdle runs for as long as r does. It asks the guest nothing while
 // something else keeps the sandbox awake.
 func (r *Run) pauseWhenIdle() {
 	active := time.Now()
-	var before *sample
-	for wait.For(r.ctx, min(max(time.Duration(r.State().Spec.Idle)/4, minSample), maxSample)) {
+	var cpu gauge
+	for wait.For(r.ctx, cpu.next(r.State().Spec.Idle)) {
 		if needed := r.lastNeeded(r.State()); needed.After(active) {
-			active, before = needed, nil
+			active, cpu = needed, gauge{}
 			continue
 		}
-		now, earlier, err := &sample{checkpoints: r.checkpointing.Load()}, before, error(nil)
-		now.Load, err = call(r.ctx, r, 0, r.vm.Guest.Load)
-		switch before = now; {
-		case err != nil: // pausing a hung guest would replace its last good memory
-			active, before = time.Now(), nil
-		case earlier == nil, earlier.checkpoints%2 == 1, earlier.checkpoints != r.checkpointing.Load():
-			// A checkpoint's work is not the sandbox's, and cannot be told from it.
-		case !now.QuietSince(earlier.Load):
+		began := r.checkpointing.Load()
+		load, err := call(r.ctx, r, 0, r.vm.Guest.Load)
+		if err != nil { // pausing a hung guest would replace its last good memory
+			active, cpu = time.Now(), gauge{}
+			continue
+		}
+		switch quiet, known := cpu.add(sample{load, began, r.checkpointing.Load()}); {
+		case !known:
+		case !quiet:
 			active = time.Now()
 		case time.Since(active) >= time.Duration(r.State().Spec.Idle):
 			if err := r.pauseIfIdleSince(active); err != nil && !errors.Is(err, ErrMoved) {
 				r.actor.logger.Warn("could not pause an idle sandbox", "error", err)
 				active = time.Now()
 			}
-			before = nil
+			cpu = gauge{}
 		}
 	}
 }
