@@ -40,7 +40,8 @@ func spawn(t testing.TB, name, ready string, env []string, argv ...string) *daem
 	t.Cleanup(func() {
 		d.kill()
 		out := d.output()
-		if strings.Contains(out, "DATA RACE") || strings.Contains(out, "panic") && !strings.Contains(out, "Kernel panic") {
+		panicked := strings.Count(out, "panic") > strings.Count(out, "the guest powered off, rebooted or panicked")
+		if strings.Contains(out, "DATA RACE") || panicked && !strings.Contains(out, "Kernel panic") {
 			t.Errorf("%s crashed or raced", name)
 		}
 		if t.Failed() {

@@ -73,6 +73,10 @@ func TestAServerOutlivesAnIdlePauseAndWakingChangesNoPolicy(t *testing.T) {
 	w.must("resume", "web")
 	require.Equal(t, want, policies(web.get()))
 
+	web.pause()
+	require.NoError(t, web.dialPort(8000).Close())
+	require.Equal(t, want, policies(web.get()))
+
 	web.awaitState(schemas.StatePaused)
 	killed, err := server.Kill(w.ctx, "")
 	require.NoError(t, err)
@@ -176,6 +180,7 @@ func TestServicesFollowColdForksAndRollbacks(t *testing.T) {
 	w.must("fork", "web", "child")
 	require.Equal(t, "hello", w.box("child").sh(fetchPage))
 
+	w.must("resume", "web")
 	_, err := server.Kill(w.ctx, "KILL")
 	require.NoError(t, err)
 	web.stop()

@@ -48,6 +48,8 @@ type Run struct {
 	checkpointAt time.Time
 	merger       *vm.Merger
 	trimmedAt    time.Time
+	// startedServices says that its cold boot got as far as that.
+	startedServices bool
 	// egress is the policy that the network enforces.
 	egress schemas.Egress
 	// stored is the last snapshot uploaded, for the event that commits it.

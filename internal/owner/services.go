@@ -2,6 +2,8 @@ package owner
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -24,20 +26,20 @@ const (
 // they are likely to answer a request.
 func (a *actor) startServices(r *Run) {
 	var listened []string
-	started := false
 	for _, p := range a.view.State.Running {
 		if !p.Restart {
 			continue
 		}
 		spec, ok := a.specOf(r, p)
-		if !ok || tell(r.ctx, r, func(ctx context.Context) error { return r.vm.Guest.Start(ctx, spec) }) != nil {
+		if !ok {
 			continue
 		}
-		if started = true; r.vm.Listened(p.ID) {
+		r.startedServices = true
+		if tell(r.ctx, r, func(ctx context.Context) error { return r.vm.Guest.Start(ctx, spec) }) == nil && r.vm.Listened(p.ID) {
 			listened = append(listened, p.ID)
 		}
 	}
-	if !started {
+	if !r.startedServices {
 		return
 	}
 	if !r.poll(listenPatience, func(ctx context.Context) (bool, error) { return r.listening(ctx, listened) }) && !r.over() {
@@ -50,6 +52,14 @@ func (a *actor) startServices(r *Run) {
 		before = &now
 		return quiet, err
 	})
+}
+
+// suspectServices adds a way out to the error of a boot that got as far as them.
+func (r *Run) suspectServices(err error) error {
+	if !r.startedServices || !r.over() || schemas.CodeOf(err) != schemas.CodeInternal || errors.Is(err, ErrMoved) {
+		return err
+	}
+	return fmt.Errorf("the guest went down as its services started (`ps` lists them, and `kill` ends one while the sandbox is stopped): %w", err)
 }
 
 // poll reports whether done came true in time, and without an error.

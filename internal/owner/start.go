@@ -94,6 +94,7 @@ func (h *Host) Wake(ctx context.Context, address schemas.Address, w Wake) (*Run,
 			return nil, err
 		}
 		if err = a.start(r, w.Cause, w.Reason, w.Cold || !s.Snapshot.Memory); err != nil {
+			err = r.suspectServices(err)
 			a.undo(r, w.Cause, func(s sandbox.State) sandbox.Change {
 				if _, taken := errors.AsType[*attach.Refusal](err); taken {
 					return s.Delete(failureOf(err)) // as the create would have, had its host lived

@@ -34,6 +34,13 @@ func (s State) LoseProcess(id string) Change {
 	return c
 }
 
+// EndService ends a service of a stopped sandbox, with a manifest that lacks it.
+func (s State) EndService(id, manifest string) Change {
+	c := s.FinishProcess(schemas.ProcessEvent{ID: id})
+	c.Data.Reason, s.Snapshot.Manifest = schemas.ReasonRequested, manifest
+	return c.SavedBy(&s.Snapshot)
+}
+
 // SignalProcess commits a signal.
 func (s State) SignalProcess(id string, signal int) Change {
 	c := s.change(schemas.EventExecSignalled)

@@ -176,3 +176,14 @@ func TestAColdForkInheritsOnlyTheServices(t *testing.T) {
 	require.True(t, child.Running[0].Hold)
 	require.Positive(t, sandbox.ByStart(child.Process(child.start(schemas.Traits{})), child.Running[0]), "ids go on rising")
 }
+
+func TestAStoppedSandboxsServiceEndsWithoutABoot(t *testing.T) {
+	h := running(t)
+	kept, ended := h.start(schemas.Traits{Restart: true}), h.start(schemas.Traits{Restart: true})
+	h.do(h.Stop(new(h.snapshot())))
+	without := h.snapshot().Manifest
+	h.do(h.EndService(ended, without))
+	require.Equal(t, []any{schemas.StateStopped, without, false}, []any{h.Status, h.Snapshot.Manifest, h.Snapshot.Memory})
+	require.Equal(t, []any{schemas.ProcessInterrupted, schemas.ReasonRequested}, []any{h.Process(ended).State, h.Process(ended).Reason})
+	require.Equal(t, []string{kept}, h.boot().Retried)
+}

@@ -111,9 +111,9 @@ func (a *attempt) attachVolume(ctx context.Context) (any, error) {
 	return a.describe(), err
 }
 
-// changeVolume commits a change to the disks of a stopped sandbox. decide stores
-// the new manifest under the tag that it is given.
-func (a *attempt) changeVolume(ctx context.Context, decide func(ctx context.Context, owner string) (sandbox.Change, error)) error {
+// changeStopped commits a change to the manifest of a stopped sandbox. decide
+// stores the new one under the tag that it is given.
+func (a *attempt) changeStopped(ctx context.Context, decide func(ctx context.Context, owner string) (sandbox.Change, error)) error {
 	if err := cmp.Or(a.State.CheckStopped(a.address.Name), a.checkSettled()); err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (a *attempt) detachVolume(ctx context.Context) (any, error) {
 	if !found {
 		return nil, cmp.Or(a.State.CheckExists(a.address.Name), schemas.Errorf(schemas.CodeNotFound, "sandbox %q has no volume %q", a.address.Name, name))
 	}
-	err := a.changeVolume(ctx, func(ctx context.Context, owner string) (sandbox.Change, error) {
+	err := a.changeStopped(ctx, func(ctx context.Context, owner string) (sandbox.Change, error) {
 		id, err := a.Volumes.Without(ctx, a.State, has, owner)
 		return a.State.DetachVolume(has, id, ""), err
 	})
@@ -153,7 +153,7 @@ func (a *attempt) growVolume(ctx context.Context) (any, error) {
 	if has.UID != req.UID {
 		return nil, errReleased
 	}
-	return nil, a.changeVolume(ctx, func(ctx context.Context, owner string) (sandbox.Change, error) {
+	return nil, a.changeStopped(ctx, func(ctx context.Context, owner string) (sandbox.Change, error) {
 		id, err := a.Volumes.Grown(ctx, a.State, has, req.Size, owner)
 		return a.State.GrowVolume(has, id), err
 	})

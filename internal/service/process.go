@@ -5,11 +5,13 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandstate/sandstate/internal/guestproto"
+	"github.com/sandstate/sandstate/internal/manifest"
 	"github.com/sandstate/sandstate/internal/owner"
 	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/record"
@@ -123,14 +125,34 @@ func (a *attempt) wait(ctx context.Context) (any, error) {
 }
 
 func (a *attempt) planKill(ctx context.Context) (any, error) {
-	p, err := a.process(a.request.(*schemas.KillRequest).ID)
+	req := a.request.(*schemas.KillRequest)
+	p, err := a.process(req.ID)
 	if err != nil {
 		return nil, err
 	}
 	if p.State != schemas.ProcessRunning {
 		return p.Process, nil
 	}
+	signal, _ := strconv.Atoi(req.Signal) // it is normalized
+	if ends := signal == int(syscall.SIGTERM) || signal == int(syscall.SIGKILL); ends && a.State.Status == schemas.StateStopped && !a.held() {
+		return nil, cmp.Or(adviseRepair(a.endService(ctx, p.ID)), owner.ErrMoved)
+	}
 	return a.needGuest(ctx)
+}
+
+// endService needs no boot, since the service may be what makes every boot fail.
+// It leaves the manifest too, from which a fork or a rollback would start it.
+func (a *attempt) endService(ctx context.Context, id string) error {
+	return a.changeStopped(ctx, func(ctx context.Context, owner string) (sandbox.Change, error) {
+		m, err := manifest.Get(ctx, a.Store, a.State.Snapshot.Manifest)
+		if err != nil {
+			return sandbox.Change{}, err
+		}
+		m = m.Cold()
+		m.Processes = slices.DeleteFunc(m.Processes, func(p manifest.Process) bool { return p.ID == id })
+		stored, err := manifest.Put(ctx, a.Store, owner, m)
+		return a.State.EndService(id, stored), err
+	})
 }
 
 func (a *attempt) kill(ctx context.Context) (any, error) {

@@ -38,7 +38,9 @@ func (a *attempt) needGuestUntil(ctx context.Context, passive bool, deadline tim
 	if passive {
 		a.wakes = 0
 	}
-	if !a.newRest() || a.State.Reason != schemas.ReasonRequested {
+	// These two only follow a rest, which a passive command has been sitting out.
+	stays := passive && (a.State.Reason == schemas.ReasonStandby || a.State.Reason == schemas.ReasonRollback)
+	if !a.newRest() || (a.State.Reason != schemas.ReasonRequested && !stays) {
 		return a.needGuest(ctx)
 	}
 	if a.awaitEvent(ctx, a.address, a.Sequence(), deadline) {
