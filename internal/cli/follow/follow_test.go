@@ -131,3 +131,9 @@ func TestClosedPipeIsPassedOn(t *testing.T) {
 	assert.Equal(t, follow.Left{Signal: syscall.SIGPIPE}, err)
 	assert.Equal(t, "13", <-kills)
 }
+
+func TestAServicesRestartIsNotCalledALoss(t *testing.T) {
+	var said string
+	follow.Remark(schemas.Process{}, schemas.Process{ID: "p1", Detached: true, Retries: 1}, func(format string, args ...any) { said = fmt.Sprintf(format, args...) })
+	assert.Equal(t, "process p1 was started again after a cold boot or a failure (restart 1)", said)
+}

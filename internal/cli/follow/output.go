@@ -81,7 +81,11 @@ func Remark(before, now schemas.Process, note func(format string, args ...any)) 
 	if now.Recovered && !before.Recovered {
 		note("process %s was recovered from a snapshot after a failure, so some of its work may have run twice", now.ID)
 	}
-	if now.Retries > before.Retries {
+	switch {
+	case now.Retries <= before.Retries:
+	case now.Detached: // it may be a service, which every cold boot starts again
+		note("process %s was started again after a cold boot or a failure (restart %d)", now.ID, now.Retries)
+	default:
 		note("process %s was lost in a failure and retried from its start (retry %d)", now.ID, now.Retries)
 	}
 	if now.TimedOut && !before.TimedOut {
