@@ -43,6 +43,7 @@ func TestChangesToPaths(t *testing.T) {
 		{gp.ChangeRequest{Action: move, Path: "f", To: "d", Replace: true}, schemas.CodeConflict, ""},
 		{gp.ChangeRequest{Action: move, Path: "f", To: "e/"}, schemas.CodeNotFound, "[ -f f ]"},
 		{gp.ChangeRequest{Action: move, Path: "d", To: "d/e"}, schemas.CodeInvalid, ""},
+		{gp.ChangeRequest{Action: move, Path: "f", To: ".", Into: true}, schemas.CodeInvalid, "[ -f f ]"},
 		{gp.ChangeRequest{Action: move, Path: "d/up", To: "f", Replace: true}, schemas.CodeInvalid, "[ $(cat f) = f ]"},
 		{gp.ChangeRequest{Action: move, Path: "d/g", To: "d/hard", Replace: true}, schemas.CodeInvalid, ""},
 		{gp.ChangeRequest{Action: move, Path: "d/g", To: "l/g", Replace: true}, schemas.CodeInvalid, "[ $(cat d/g) = g ]"},

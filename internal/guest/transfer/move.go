@@ -33,7 +33,7 @@ func (f *Files) move(from string, req guestproto.ChangeRequest) (string, error) 
 		return "", noParent(to)
 	}
 	// A rename between two names of one file would report success and do nothing.
-	if req.Replace && (isSame(from, to) || isOnlyCopy(to, from)) {
+	if isSame(from, to) || req.Replace && isOnlyCopy(to, from) {
 		return "", invalid("%.400q and %.400q are the same file", from, to)
 	}
 	if err = rename(from, to, req.Replace); errors.Is(err, syscall.EXDEV) {
