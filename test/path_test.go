@@ -42,6 +42,9 @@ $`, w.must("file", "ls", "web:/srv/a"))
 	require.Equal(t, []any{2, "f", ""}, []any{len(page.Entries), page.Entries[0].Name, page.Next})
 	w.must("file", "rm", "web:/srv/a/bad\xff\x1b[2J")
 
+	w.must("file", "ln", "loop", "web:/srv/loop")
+	require.Contains(t, w.must("file", "ls", "web:/srv/loop"), "/srv/loop -> loop")
+
 	// /run is another filesystem.
 	w.must("file", "mv", "web:/srv/a", "/run")
 	require.Equal(t, "hello 740 65534 77 2020", b.sh("test ! -e /srv/a && cd /run/a && echo $(cat link) $(stat -c '%a %u %g' f) $(date -r f +%Y)"))

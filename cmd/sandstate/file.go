@@ -89,7 +89,8 @@ func (a *app) listFiles(ctx context.Context, w io.Writer, s *client.Sandbox, pat
 		}
 		return display.FileLine(w, *info.Entry)
 	}
-	if info, err := s.Stat(ctx, path); err != nil && schemas.CodeOf(err) != schemas.CodeNotFound {
+	// A link may lead nowhere, or in a circle.
+	if info, err := s.Stat(ctx, path); err != nil && schemas.CodeOf(err) != schemas.CodeNotFound && schemas.CodeOf(err) != schemas.CodeInvalid {
 		return err
 	} else if !info.Mode.IsDir() {
 		if info, err = s.Lstat(ctx, path); err != nil {
