@@ -72,6 +72,7 @@ func TestShellCarriesOnThroughDetachingAndMoving(t *testing.T) {
 	w.sitDown("attach", "web", p.ID()).press("two\r").see("(?s)got one.*got two")
 	requireCode(t, schemas.CodeInvalid, p.Resize(w.ctx, schemas.TerminalSize{Rows: 1, Cols: 1}))
 
+	w.sitDown("shell", "web", "--env", "SHELL=/bin/absent").raw().press("exit 4\r").leaves(4)
 	w.sitDown("exec", "web", "-t", "--", "no-such-program").leaves(125)
 	require.Equal(t, "24 80\r\n", w.must("exec", "web", "-t", "--", "sh", "-c", "cat; stty size >&2"))
 }

@@ -9,9 +9,11 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
+// startShell passes over a SHELL that an image or --env names but the guest lacks.
+const startShell = `for s in "$SHELL" /bin/bash; do [ -x "$(command -v "$s")" ] && exec "$s"; done; exec /bin/sh`
+
 func (a *app) shell() *cobra.Command {
-	// The guest sets SHELL to one that works.
-	run := runFlags{req: schemas.ExecRequest{Argv: []string{"/bin/sh", "-c", `exec "$SHELL"`}, OpenStdin: true}, lasting: true}
+	run := runFlags{req: schemas.ExecRequest{Argv: []string{"/bin/sh", "-c", startShell}, OpenStdin: true}, lasting: true}
 	cmd := &cobra.Command{
 		Use:   "shell NAME",
 		Short: "Open a shell in a sandbox",
