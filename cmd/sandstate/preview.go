@@ -103,8 +103,10 @@ func (a *app) listPreviews(ctx context.Context, name string) error {
 
 func (a *app) revokePreview(ctx context.Context, name, which string) error {
 	which = strings.TrimSpace(which)
-	if link, err := url.Parse(which); err == nil {
-		which = cmp.Or(link.Query().Get(protocol.TokenParameter), which)
+	if link, err := url.Parse(which); err == nil && link.Query().Get(protocol.TokenParameter) != "" {
+		which = link.Query().Get(protocol.TokenParameter)
+	} else if strings.Contains(which, "/") { // as a browser shows it
+		return schemas.Errorf(schemas.CodeInvalid, "that address holds no token: give the whole link, an id from --list, or all")
 	}
 	req := schemas.PreviewRemoveRequest{ID: which}
 	if _, isToken := protocol.TokenSandbox(which); isToken {
