@@ -1,11 +1,14 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -53,31 +56,42 @@ func relay(ctx context.Context, local *net.TCPConn, dial func(context.Context) (
 		reset()
 		return err
 	}
-	defer func() { _ = remote.Close() }()
+	var aborted atomic.Bool
 	abort := func() {
+		aborted.Store(true)
 		reset()
 		_ = remote.SetDeadline(time.Now())
 	}
 	defer context.AfterFunc(ctx, abort)()
 
-	sent := make(chan struct{})
+	sent := make(chan error, 1)
 	go func() {
-		defer close(sent)
 		_, err := io.Copy(remote, local)
-		if _, fromSandbox := errors.AsType[*schemas.Error](err); err == nil {
+		if err == nil {
 			_ = closeWrite(remote)
-		} else if !fromSandbox { // otherwise the server's last words may still be on their way
+		} else if fromSandbox(err) == nil { // otherwise the server's last words may still be on their way
 			abort()
 		}
+		sent <- err
 	}()
 	if _, err = io.Copy(local, remote); err == nil {
 		_ = local.CloseWrite()
 	} else {
 		abort()
 	}
-	<-sent
+	sendErr := <-sent
 	_ = local.Close()
-	if e, fromSandbox := errors.AsType[*schemas.Error](err); fromSandbox {
+	if closeErr := remote.Close(); !aborted.Load() {
+		if err = cmp.Or(fromSandbox(sendErr), closeErr); err != nil {
+			return fmt.Errorf("the client's last bytes did not reach the server: %w", err)
+		}
+	}
+	return fromSandbox(err)
+}
+
+// fromSandbox returns the service's error within err, or nil.
+func fromSandbox(err error) error {
+	if e, ok := errors.AsType[*schemas.Error](err); ok {
 		return e
 	}
 	return nil
