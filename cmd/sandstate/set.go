@@ -82,6 +82,9 @@ func (a *app) applySet(cmd *cobra.Command, name string, req schemas.SetRequest, 
 				key = fmt.Sprintf("%d/%s", i, key)
 			}
 			s, err = c.Sandbox(name).AttachVolume(cmd.Context(), mounts[i], client.IdempotencyKey(key))
+			if err != nil && (request != nil || i > 0) {
+				err = fmt.Errorf("the changes before attaching volume %q are made, but: %w", mounts[i].Volume, err)
+			}
 		}
 		return s, err
 	})
