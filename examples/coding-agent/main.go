@@ -119,7 +119,7 @@ func (a *agent) startServer(ctx context.Context) error {
 
 // visit prints the first line of the server's page.
 func (a *agent) visit(ctx context.Context) error {
-	browser := http.Client{Transport: &http.Transport{
+	browser := http.Client{Timeout: time.Minute, Transport: &http.Transport{
 		DisableKeepAlives: true, // an open connection would keep the sandbox awake
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return a.box.Dial(ctx, *port) },
 	}}
