@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,6 +38,8 @@ type guest struct {
 	link  *channel.Endpoint
 	stack *stack.Stack
 	dns   *networktest.Resolver
+	// beforeIn, if set, runs before the guest takes each batch.
+	beforeIn atomic.Pointer[func()]
 }
 
 func policy(t *testing.T, text string) egress.Policy {
@@ -74,6 +77,9 @@ func (g *guest) PacketsOut(ctx context.Context) ([][]byte, error) {
 }
 
 func (g *guest) PacketsIn(_ context.Context, packets [][]byte) error {
+	if before := g.beforeIn.Load(); before != nil {
+		(*before)()
+	}
 	for _, packet := range packets {
 		p := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(packet)})
 		g.link.InjectInbound(ipv4.ProtocolNumber, p)

@@ -106,7 +106,7 @@ func (n *Network) relay(ctx context.Context, inside *guestConn, outside *net.TCP
 	n.use(1)
 	peerDone := sync.OnceFunc(func() { n.use(-1) })
 	defer peerDone()
-	up, down := pour(outside, inside, func() { n.use(0) }), pour(inside, outside, func() {})
+	up, down := pour(outside, inside, func() { n.use(0) }), pour(inside, outside, func() { n.wire.awaitRoom(ctx) })
 	for hungUp, clean := inside.hungUp, true; ; {
 		select {
 		case err := <-up:
@@ -141,14 +141,14 @@ func (n *Network) relay(ctx context.Context, inside *guestConn, outside *net.TCP
 }
 
 // pour copies in the background, and reports nil at the end of the stream.
-func pour(to io.Writer, from io.Reader, moved func()) <-chan error {
+func pour(to io.Writer, from io.Reader, beforeWrite func()) <-chan error {
 	done := make(chan error, 1)
 	go func() {
 		buf := make([]byte, 2*mtu)
 		for {
 			n, err := from.Read(buf)
 			if n > 0 {
-				moved()
+				beforeWrite()
 				_, err = to.Write(buf[:n])
 			}
 			if errors.Is(err, io.EOF) && n == 0 {

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -47,6 +49,46 @@ func TestConcurrentStreamsArriveWhole(t *testing.T) {
 	}
 	require.NoError(t, all.Wait())
 	g.awaitRelease()
+}
+
+func TestManyDownloadsIntoASlowGuestLoseNoPacket(t *testing.T) {
+	const downloads = 2 * maxQueued / tcpBuffer
+	g, data := newGuest(t, "127.0.0.1"), noise(2*tcpBuffer)
+	server, accepted := handOver(t)
+	var insides []net.Conn
+	var outsides []*net.TCPConn
+	for i := range downloads {
+		insides, outsides = append(insides, g.dial(server)), append(outsides, <-accepted)
+		require.NoError(t, outsides[i].SetWriteBuffer(len(data)))
+		// A first piece opens the windows wide.
+		_, err := outsides[i].Write(data)
+		require.NoError(t, err)
+		_, err = io.ReadFull(insides[i], make([]byte, len(data)))
+		require.NoError(t, err)
+	}
+	var sent sync.WaitGroup
+	var longest atomic.Int64
+	sent.Add(downloads)
+	g.beforeIn.Store(new(func() {
+		sent.Wait()
+		g.wire.mu.Lock()
+		defer g.wire.mu.Unlock()
+		longest.Store(max(longest.Load(), int64(g.wire.queued)))
+	}))
+	var all errgroup.Group
+	for i := range downloads {
+		all.Go(func() error {
+			defer sent.Done()
+			_, err := outsides[i].Write(data)
+			return err
+		})
+		all.Go(func() error {
+			_, err := io.ReadFull(insides[i], make([]byte, len(data)))
+			return err
+		})
+	}
+	require.NoError(t, all.Wait())
+	require.Less(t, longest.Load(), int64(maxQueued-mtu-packetCost))
 }
 
 func TestEitherEndMayFinishFirst(t *testing.T) {

@@ -22,6 +22,9 @@ import (
 const (
 	// maxQueued bounds what waits for the guest. More is dropped.
 	maxQueued = 8 << 20
+	// crowded is where TCP streams wait instead. A stream that loses packets backs
+	// off for ever longer, and a long queue makes the guest's lookups time out.
+	crowded = 1 << 20
 	// packetCost is what a packet counts for on top of its bytes.
 	packetCost = 128
 	// afterFailure is the pause after a call that the guest has failed.
@@ -31,7 +34,10 @@ const (
 // wire is the stack's link to the guest.
 type wire struct {
 	*channel.Endpoint // whose own queue, being counted in packets, is not used
-	ready             chan struct{}
+	// ready and drained each have a token once the queue has grown, or shrunk.
+	ready, drained chan struct{}
+	// turn has a token while a stream waits for room. The rest line up behind it.
+	turn chan struct{}
 
 	mu     sync.Mutex
 	queue  [][]byte
@@ -39,7 +45,7 @@ type wire struct {
 }
 
 func newWire() *wire {
-	w := &wire{Endpoint: channel.New(0, mtu, ""), ready: make(chan struct{}, 1)}
+	w := &wire{Endpoint: channel.New(0, mtu, ""), ready: make(chan struct{}, 1), drained: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
 	w.LinkEPCapabilities = stack.CapabilityRXChecksumOffload // the link has its own
 	return w
 }
@@ -72,7 +78,29 @@ func (w *wire) batch() [][]byte {
 	batch := slices.Clone(w.queue[:n])
 	clear(w.queue[:n])
 	w.queue, w.queued = w.queue[n:], w.queued-size-n*packetCost
+	take(w.drained)
 	return batch
+}
+
+// awaitRoom returns once the queue is not crowded, or ctx has ended.
+func (w *wire) awaitRoom(ctx context.Context) {
+	select {
+	case w.turn <- struct{}{}:
+		defer func() { <-w.turn }()
+	case <-ctx.Done():
+	}
+	for ctx.Err() == nil && w.isCrowded() {
+		select {
+		case <-w.drained:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (w *wire) isCrowded() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.queued >= crowded
 }
 
 // deliver passes packets to the guest until ctx ends.
