@@ -97,6 +97,7 @@ func TestImportedImageIsWhatAContainerWouldSee(t *testing.T) {
 	shared.Mode, shared.PAXRecords = 0o640, map[string]string{"SCHILY.xattr.user.note": "x", "SCHILY.xattr.system.posix_acl_access": "\x02\x00\x00\x00" +
 		"\x01\x00\x06\x00\xff\xff\xff\xff\x02\x00\x04\x00\x07\x00\x00\x00\x04\x00\x00\x00\xff\xff\xff\xff\x10\x00\x04\x00\xff\xff\xff\xff\x20\x00\x00\x00\xff\xff\xff\xff"}
 	lower := []ocitest.Entry{
+		ocitest.File("run/db/stale.pid", "1"), ocitest.Symlink("run/link", "db"),
 		owned, shared, ocitest.Link("twin", owned.Name), ocitest.File("gone", ""), ocitest.File("opaque/old", ""), ocitest.File("proc", ""),
 		ocitest.File("etc/passwd", "root:x:0:0::/root:/bin/sh\nseven:x:7:7::/:/bin/sh\n"),
 	}
@@ -130,6 +131,7 @@ func TestImportedImageIsWhatAContainerWouldSee(t *testing.T) {
 	require.Equal(t, "4750 70000 42 2 1600000000", b.sh("stat -c '%a %u %g %h %Y' /third"))
 	require.Equal(t, "firstfirstsecondlinkinsidetext777", b.sh("cat /twin /third /home/ann/tool /usr/bin/through /escaped /line?break /many/777"))
 	require.Equal(t, "new\nusr/bin\n1777", b.sh("test ! -e /gone && ls -A /opaque && readlink /bin && stat -c %a /tmp"))
+	require.Equal(t, "db", b.sh("test -d /run/db && ls -A /run/db && readlink /run/link"))
 	asSeven, err := b.Exec(w.ctx, schemas.ExecRequest{Argv: []string{"cat", "/shared"}, User: "seven"}, client.Streams{})
 	require.NoError(t, err)
 	require.Equal(t, "by acl", asSeven.Stdout, asSeven.Stderr)

@@ -140,7 +140,7 @@ func furnish() error {
 		os.Symlink("/proc/self/fd/2", "/dev/stderr"),
 	)
 	// The rest needs folders on the disk, which may be too full to make them.
-	warn(mount("run", "/run", "tmpfs", inert, "mode=755"))
+	warn(mountRun())
 	if os.Mkdir("/tmp", 0o777) == nil {
 		warn(os.Chmod("/tmp", os.ModeSticky|0o777))
 	}
