@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -94,7 +95,7 @@ func lost(status schemas.Process) error {
 	if status.State != schemas.ProcessInterrupted {
 		return nil
 	}
-	return schemas.Errorf(schemas.CodeInterrupted, "process %s was interrupted: %s", status.ID, cmp.Or(status.Reason, "its outcome is unknown"))
+	return protocol.Interrupted(status)
 }
 
 // Kill sends a signal, such as "INT" or "9", to the process and its session.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sandstate/sandstate/internal/guestproto"
 	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -56,17 +57,7 @@ func (a *attempt) interrupted(p *sandbox.Process) error {
 	if err := a.damaged(p); err != nil {
 		return err
 	}
-	why := map[string]string{
-		schemas.ReasonRequested: "its sandbox was stopped or deleted",
-		schemas.ReasonStandby:   "its sandbox was stopped at the end of its standby",
-		schemas.ReasonRollback:  "its sandbox was rolled back",
-		schemas.ReasonHostLost:  "its host was lost before a snapshot held it",
-		schemas.ReasonVMLost:    "its VM was lost before a snapshot held it",
-	}[p.Reason]
-	if why == "" {
-		why = "its sandbox went on without it (" + p.Reason + ")"
-	}
-	return schemas.Errorf(schemas.CodeInterrupted, "process %s was interrupted, since %s: what it did outside the sandbox is unknown", p.ID, why)
+	return protocol.Interrupted(p.Process)
 }
 
 // damaged returns the damage that ended a process, while the state still names it.
