@@ -41,7 +41,7 @@ func TestServiceTextCannotControlTheTerminal(t *testing.T) {
 		write func() error
 	}{
 		{2, func() error { return Sandboxes(&out, []schemas.Sandbox{s}) }},
-		{11, func() error { return Sandbox(&out, s) }},
+		{13, func() error { return Sandbox(&out, s) }},
 		{1, func() error { return State(&out, s) }},
 		{2, func() error {
 			return Hosts(&out, []schemas.Host{{Name: hostile, Platform: schemas.Platform{Version: hostile}}})
