@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,11 +24,12 @@ import (
 // looks at their host once it has released their VMs.
 func BenchmarkStandby(b *testing.B) {
 	w := newWorld(b, 1)
+	w.env = []string{"GODEBUG=gctrace=1"}
 	a := w.host("a", "--lease", "10s", "--keep-frozen", "1s")
 	parent := w.create("web", schemas.CreateRequest{})
 	running := residentMemory(b, a.vmms()[0])
 	parent.pause()
-	var memory, descriptors [2]float64
+	var memory, heap, descriptors [2]float64
 	made := 0
 	for i, n := range []int{4, 40} {
 		for ; made < n; made++ {
@@ -37,6 +41,7 @@ func BenchmarkStandby(b *testing.B) {
 		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", a.cmd.Process.Pid))
 		require.NoError(b, err)
 		memory[i], descriptors[i] = residentMemory(b, a.cmd.Process.Pid), float64(len(open))
+		heap[i] = a.liveHeap(w)
 	}
 	hosts, err := w.client.Hosts(w.ctx)
 	require.NoError(b, err)
@@ -44,10 +49,27 @@ func BenchmarkStandby(b *testing.B) {
 	b.ReportMetric(running, "one-running-VMM-MiB")
 	b.ReportMetric(float64(len(a.vmms())), "VMMs")
 	report(b, "agent-MiB", memory[0], memory[1])
+	report(b, "agent-live-heap-MiB", heap[0], heap[1])
 	report(b, "agent-descriptors", descriptors[0], descriptors[1])
 }
 
 func residentMemory(t testing.TB, pid int) float64 { return memoryOf(t, pid, "VmRSS") }
+
+// liveHeap has the agent make garbage until Go has collected thrice, which empties its
+// pools too, and returns the MiB that were left.
+func (h *host) liveHeap(w *world) float64 {
+	cycles := func() [][]string {
+		return regexp.MustCompile(`\d+->\d+->(\d+) MB`).FindAllStringSubmatch(h.output(), -1)
+	}
+	want := len(cycles()) + 3
+	await(h.t, "Go to collect", func() bool {
+		w.request(schemas.ListSubject(schemas.DefaultNamespace, schemas.KindHost), "{"+strings.Repeat(" ", 512<<10)+"}")
+		return len(cycles()) >= want
+	})
+	left, err := strconv.ParseFloat(cycles()[want-1][1], 64)
+	require.NoError(h.t, err)
+	return left
+}
 
 // overlays counts the files in which the host keeps what its guests have written.
 func (h *host) overlays() int {
