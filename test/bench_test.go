@@ -178,6 +178,7 @@ func BenchmarkFork(b *testing.B) {
 		took[i], stored[i] = append(took[i], since(began)), append(stored[i], (w.allBytes()-before)/1024)
 		child.remove()
 	}
+	b.Logf("KiB stored by each fork: %.0f", stored)
 	report(b, "ms", median(took[0]), median(took[1]))
 	report(b, "median-KiB", median(stored[0]), median(stored[1]))
 	report(b, "max-KiB", slices.Max(stored[0]), slices.Max(stored[1]))
