@@ -139,4 +139,6 @@ type Origin struct {
 	Sandbox    string `json:"sandbox"`
 	UID        string `json:"uid"`
 	Checkpoint string `json:"checkpoint,omitempty"`
+	Run        string `json:"run,omitempty" jsonschema:"the run that made it from a step's snapshot"`
+	Restore    string `json:"restore,omitempty" jsonschema:"by which that run knows it for its own"`
 }

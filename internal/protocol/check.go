@@ -73,7 +73,7 @@ func Normalize(v any) error {
 		return cmp.Or(checkPath("path", r.Path), checkOffset(r.Offset),
 			checkTransfer(r.Transfer, r.Tar), normalizeLimit(&r.Limit, schemas.MaxPiece))
 	}
-	return cmp.Or(normalizeState(v), normalizePolicy(v), normalizeTerminal(v), normalizeFile(v), normalizePort(v), normalizeImport(v))
+	return cmp.Or(normalizeState(v), normalizePolicy(v), normalizeTerminal(v), normalizeFile(v), normalizePort(v), normalizeImport(v), normalizeRun(v))
 }
 
 func normalizeCreate(r *schemas.CreateRequest) error {

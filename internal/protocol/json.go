@@ -40,7 +40,7 @@ func Decode(body []byte, v any) error {
 	if len(body) > MaxBody {
 		return schemas.Errorf(schemas.CodeTooLarge, "the command is %d bytes and the limit is %d: send large data in pieces", len(body), MaxBody)
 	}
-	body = bytes.TrimSpace(stripByteOrderMark(body))
+	body = bytes.TrimSpace(StripByteOrderMark(body))
 	if len(body) == 0 {
 		return nil
 	}
@@ -58,8 +58,8 @@ func Decode(body []byte, v any) error {
 	return checkStrict(body, v)
 }
 
-// stripByteOrderMark also converts UTF-16, which is what PowerShell saves.
-func stripByteOrderMark(body []byte) []byte {
+// StripByteOrderMark also converts UTF-16, which is what PowerShell saves.
+func StripByteOrderMark(body []byte) []byte {
 	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
 		if len(body) >= 2 && len(body)%2 == 0 && order.Uint16(body) == 0xfeff {
 			units := make([]uint16, len(body)/2-1)
@@ -138,8 +138,9 @@ func describe(t reflect.Type) string {
 func fieldNames(v any) string {
 	var names []string
 	for _, f := range reflect.VisibleFields(reflect.TypeOf(v).Elem()) {
-		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		names = append(names, name)
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
+			names = append(names, name)
+		}
 	}
 	if len(names) == 0 {
 		return "no fields"

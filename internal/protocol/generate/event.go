@@ -87,6 +87,27 @@ var volumeEvents = []eventType{
 	{schemas.EventReset, []string{"detail"}},
 }
 
+var runEvents = []eventType{
+	{schemas.EventCreated, []string{"workflow", "secret"}},
+	{schemas.EventClaimed, []string{"worker", "lease"}},
+	{schemas.EventReleased, []string{"reason"}},
+	{schemas.EventChecked, nil},
+	{schemas.EventStepStarted, []string{"step"}},
+	{schemas.EventStepRetrying, []string{"step"}},
+	{schemas.EventStepFinished, []string{"step"}},
+	{schemas.EventTimerFired, []string{"step"}},
+	{schemas.EventSignalled, []string{"signal"}},
+	{schemas.EventSettled, []string{"step"}},
+	{schemas.EventSandboxRestored, []string{"sandbox"}},
+	{schemas.EventBlocked, []string{"reason", "detail", "block"}},
+	{schemas.EventResumed, nil},
+	{schemas.EventCompleted, []string{"result"}},
+	{schemas.EventFailed, []string{"failure"}},
+	{schemas.EventCancelled, nil},
+	{schemas.EventDeleted, nil},
+	{schemas.EventReset, []string{"detail"}},
+}
+
 // describeEvent adds to an envelope's schema what its Go type cannot say.
 func describeEvent(s *schema, kind string, types []eventType) {
 	p := s.Properties

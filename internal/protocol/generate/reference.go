@@ -23,6 +23,7 @@ Keyed verbs honour an 'Idempotency-Key' header, and the others are harmless to r
 |---|---|
 | size | a number of bytes; a request may also give '"512m"', '"2G"' or '"1.5GiB"', all powers of 1024 |
 | duration | '"90s"', '"1h30m"', '"7d"' or a number of seconds |
+| value | any JSON |
 | time | an RFC 3339 string |
 | base64 | a string in standard base64, with padding |
 `
@@ -66,6 +67,8 @@ func reference(all map[string]*schema) []byte {
 	p.table(all["volume.event.json"].Properties["data"], "Always")
 	p.printf("\n## Image events\n")
 	p.table(all["image.event.json"].Properties["data"], "Always")
+	p.printf("\n## Run events\n")
+	p.table(all["run.event.json"].Properties["data"], "Always")
 	return p.Bytes()
 }
 
@@ -97,6 +100,8 @@ var listed = map[string]string{
 	"The reply to sandbox events":      "[event](#sandbox-events)",
 	"The reply to sandbox checkpoints": link(reflect.TypeFor[schemas.Checkpoint]()),
 	"The reply to volume list":         link(reflect.TypeFor[schemas.Volume]()),
+	"The reply to run list":            link(reflect.TypeFor[schemas.Run]()),
+	"The reply to run events":          "[event](#run-events)",
 	"The reply to image list":          link(reflect.TypeFor[schemas.Image]()),
 }
 

@@ -22,7 +22,7 @@ type direction bool
 const inbound, outbound direction = true, false
 
 // The formats that mark our own types.
-const formatSize, formatDuration = "sandstate-size", "sandstate-duration"
+const formatSize, formatDuration, formatValue = "sandstate-size", "sandstate-duration", "sandstate-value"
 
 func requestFile(v protocol.Verb) string { return v.Kind + "." + v.Name + ".request.json" }
 func replyFile(v protocol.Verb) string   { return v.Kind + "." + v.Name + ".reply.json" }
@@ -41,6 +41,8 @@ func allSchemas() (map[string]*schema, error) {
 		"sandbox.event.json": {reflect.TypeFor[envelope[schemas.SandboxEvent]](), outbound, "An event of a sandbox"},
 		"volume.json":        {reflect.TypeFor[schemas.Volume](), outbound, "A value in the KV bucket " + schemas.VolumeBucket},
 		"volume.event.json":  {reflect.TypeFor[envelope[schemas.VolumeEvent]](), outbound, "An event of a volume"},
+		"run.json":           {reflect.TypeFor[schemas.Run](), outbound, "A value in the KV bucket " + schemas.RunBucket},
+		"run.event.json":     {reflect.TypeFor[envelope[schemas.RunEvent]](), outbound, "An event of a run"},
 		"image.event.json":   {reflect.TypeFor[envelope[schemas.ImageEvent]](), outbound, "An event of an image"},
 	}
 	for _, v := range protocol.Verbs {
@@ -60,20 +62,26 @@ func allSchemas() (map[string]*schema, error) {
 	describeEvent(all["sandbox.event.json"], schemas.KindSandbox, sandboxEvents)
 	describeEvent(all["image.event.json"], schemas.KindImage, imageEvents)
 	describeEvent(all["volume.event.json"], schemas.KindVolume, volumeEvents)
+	describeEvent(all["run.event.json"], schemas.KindRun, runEvents)
 	return all, nil
 }
 
 // leaves gives the types whose JSON does not follow from their Go shape.
 func leaves(d direction) map[reflect.Type]*schema {
 	types := map[reflect.Type]*schema{
-		reflect.TypeFor[time.Time]():            {Type: "string", Format: "date-time"},
-		reflect.TypeFor[[]byte]():               {Type: "string", ContentEncoding: "base64"},
-		reflect.TypeFor[json.RawMessage]():      {Type: "object"},
-		reflect.TypeFor[schemas.Size]():         {Type: "integer", Format: formatSize},
-		reflect.TypeFor[schemas.Duration]():     {Type: "string", Format: formatDuration},
-		reflect.TypeFor[schemas.Idle]():         {Type: "string", Format: formatDuration},
-		reflect.TypeFor[schemas.Standby]():      {Type: "string", Format: formatDuration},
-		reflect.TypeFor[schemas.Egress]():       {Type: "string"},
+		reflect.TypeFor[time.Time]():        {Type: "string", Format: "date-time"},
+		reflect.TypeFor[[]byte]():           {Type: "string", ContentEncoding: "base64"},
+		reflect.TypeFor[json.RawMessage]():  {Type: "object"},
+		reflect.TypeFor[schemas.Size]():     {Type: "integer", Format: formatSize},
+		reflect.TypeFor[schemas.Duration](): {Type: "string", Format: formatDuration},
+		reflect.TypeFor[schemas.Idle]():     {Type: "string", Format: formatDuration},
+		reflect.TypeFor[schemas.Standby]():  {Type: "string", Format: formatDuration},
+		reflect.TypeFor[schemas.Egress]():   {Type: "string"},
+		reflect.TypeFor[schemas.Value]():    {Format: formatValue},
+		reflect.TypeFor[schemas.RunState](): known(schemas.RunReady, schemas.RunRunning, schemas.RunWaiting, schemas.RunBlocked,
+			schemas.RunCompleted, schemas.RunFailed, schemas.RunCancelled, schemas.RunDeleted),
+		reflect.TypeFor[schemas.StepState](): known(schemas.StepRunning, schemas.StepWaiting, schemas.StepDue, schemas.StepUnknown,
+			schemas.StepDone, schemas.StepFailed, schemas.StepTimedOut),
 		reflect.TypeFor[schemas.Durability]():   known(schemas.DurabilityStep, schemas.DurabilityInterval),
 		reflect.TypeFor[schemas.ProcessState](): known(schemas.ProcessRunning, schemas.ProcessExited, schemas.ProcessInterrupted),
 		reflect.TypeFor[schemas.State](): known(schemas.StateNone, schemas.StateRunning, schemas.StatePaused,
