@@ -6,3 +6,9 @@ package failpoint
 
 // Reach marks a point.
 func Reach(string) {}
+
+// Planted reports whether a test has asked for a fault, to show that it would notice.
+func Planted(string) bool { return false }
+
+// Count marks a point that is passed many times.
+func Count(string) {}

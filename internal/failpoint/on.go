@@ -5,6 +5,9 @@ package failpoint
 import (
 	"os"
 	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -16,4 +19,15 @@ func Reach(label string) {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		select {}
 	}
+}
+
+// Planted reports whether SANDSTATE_PLANTED names the fault.
+func Planted(fault string) bool { return os.Getenv("SANDSTATE_PLANTED") == fault }
+
+var passes sync.Map
+
+// Count is Reach for the label LABEL-N, where this is the process's Nth pass.
+func Count(label string) {
+	n, _ := passes.LoadOrStore(label, new(atomic.Int64))
+	Reach(label + "-" + strconv.FormatInt(n.(*atomic.Int64).Add(1), 10))
 }

@@ -1,4 +1,4 @@
-// Package keys remembers idempotency keys in the state of a volume or an image.
+// Package keys remembers idempotency keys in the state of a volume, an image or a run.
 package keys
 
 import (
