@@ -21,6 +21,7 @@ import (
 	"github.com/sandstate/sandstate/internal/lease"
 	"github.com/sandstate/sandstate/internal/network"
 	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/run"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/service"
 	"github.com/sandstate/sandstate/internal/streams"
@@ -145,7 +146,7 @@ func (a *agent) incarnate(ctx context.Context) error {
 		return unlessStopped(ctx, err)
 	}
 	defer func() { _ = l.Leave() }() // otherwise the lease runs out
-	log, images := events.NewLog(a.js, sandbox.Apply), events.NewLog(a.js, image.Apply)
+	log, images, runs := events.NewLog(a.js, sandbox.Apply), events.NewLog(a.js, image.Apply), events.NewLog(a.js, run.Apply)
 	volumes := &attach.Logs{Sandboxes: log, Volumes: events.NewLog(a.js, volume.Apply), Store: a.store}
 	launcher := &vm.Launcher{Driver: a.driver, Store: a.store, Files: a.files, Fence: l.Fence, Dir: a.dir.VMs}
 	sandboxes := owner.NewHost(owner.Config{
@@ -154,8 +155,8 @@ func (a *agent) incarnate(ctx context.Context) error {
 	})
 	defer sandboxes.Close()
 	node, err := service.Start(service.Config{
-		JS: a.js, Log: log, Volumes: volumes, Images: images, Store: a.store, Lease: l, Owner: sandboxes, Launcher: launcher,
-		Collector:       &collect.Collector{JS: a.js, Logs: volumes, Images: images, Grace: a.CollectGrace, Logger: a.Logger},
+		JS: a.js, Log: log, Volumes: volumes, Images: images, Runs: runs, Store: a.store, Lease: l, Owner: sandboxes, Launcher: launcher,
+		Collector:       &collect.Collector{JS: a.js, Logs: volumes, Images: images, Runs: runs, Grace: a.CollectGrace, Logger: a.Logger},
 		CollectInterval: a.CollectInterval, Dir: a.Dir, Logger: a.Logger,
 	})
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/protocol"
+	"github.com/sandstate/sandstate/internal/run"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/internal/volume"
@@ -32,6 +33,10 @@ func newKinds(js jetstream.JetStream) kinds {
 			schemas.KindVolume: newBucket(js, schemas.VolumeBucket, &model[volume.State]{
 				log:      events.NewLog(js, volume.Apply),
 				describe: func(s volume.State, a schemas.Address) any { return s.Describe(a) },
+			}),
+			schemas.KindRun: newBucket(js, schemas.RunBucket, &model[run.State]{
+				log:      events.NewLog(js, run.Apply),
+				describe: func(s run.State, a schemas.Address) any { return s.Describe(a) },
 			}),
 		},
 		rest: &model[json.RawMessage]{

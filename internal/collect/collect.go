@@ -20,6 +20,7 @@ import (
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/image"
+	"github.com/sandstate/sandstate/internal/runlog"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/tag"
 	"github.com/sandstate/sandstate/objectstore"
@@ -39,6 +40,7 @@ type Collector struct {
 	JS     jetstream.JetStream
 	Logs   *attach.Logs
 	Images *events.Log[image.State]
+	Runs   *runlog.Log
 	// Grace is how long a pin or an image's upload may go unfinished.
 	Grace  time.Duration
 	Logger *slog.Logger

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/runlog"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
@@ -32,7 +33,7 @@ type entry struct {
 	// damage says why needs is not complete.
 	damage error
 
-	// These are a sandbox's.
+	// These are a sandbox's. A run has the first three.
 	exists         bool
 	uid            string
 	epoch, settled uint64
@@ -199,20 +200,26 @@ func (c *Collector) read(ctx context.Context, address schemas.Address, m *stream
 	var err error
 	switch address.Kind {
 	case schemas.KindSandbox:
-		var s sandbox.State
-		if s, err = load(ctx, c.Logs.Sandboxes, address, e, count); err == nil {
+		v, loadErr := load(ctx, c.Logs.Sandboxes, address, e, count)
+		if s := v.State; loadErr == nil {
 			e.exists, e.uid, e.epoch, e.settled, e.pins, e.volumes = s.Exists(), s.UID, s.Owner.Epoch, s.Settled, s.Pins, s.Spec.Volumes
-			err = reach.Sandbox(ctx, s)
+			loadErr = reach.Sandbox(ctx, s)
 		}
-	case schemas.KindVolume:
-		s, loadErr := load(ctx, c.Logs.Volumes, address, e, count)
-		e.uid, e.holder, err = s.UID, s.Holder, loadErr
-		reach.add(s.Head.Layers...)
-	case schemas.KindImage:
-		s, loadErr := load(ctx, c.Images, address, e, count)
 		err = loadErr
-		for _, contents := range s.Contents {
+	case schemas.KindVolume:
+		v, loadErr := load(ctx, c.Logs.Volumes, address, e, count)
+		e.uid, e.holder, err = v.State.UID, v.State.Holder, loadErr
+		reach.add(v.State.Head.Layers...)
+	case schemas.KindImage:
+		v, loadErr := load(ctx, c.Images, address, e, count)
+		err = loadErr
+		for _, contents := range v.State.Contents {
 			err = errors.Join(err, reach.Snapshot(ctx, schemas.Snapshot{Manifest: contents.Manifest, Memory: contents.Platform != nil}))
+		}
+	case schemas.KindRun:
+		var v runlog.View
+		if v, err = load(ctx, c.Runs, address, e, count); err == nil {
+			err = c.run(ctx, v, c.known[address], e, &reach)
 		}
 	default:
 		err = schemas.Errorf(schemas.CodeIncompatible, "its kind is newer than this program: upgrade sandstate")
@@ -221,13 +228,14 @@ func (c *Collector) read(ctx context.Context, address schemas.Address, m *stream
 	return e, err
 }
 
-func load[S any](ctx context.Context, log *events.Log[S], address schemas.Address, e *entry, count uint64) (state S, err error) {
+// load returns the zero view beside an error.
+func load[S any](ctx context.Context, log *events.Log[S], address schemas.Address, e *entry, count uint64) (none events.View[S], err error) {
 	v, _, err := log.LoadPosition(ctx, address, e.position)
 	if err != nil {
-		return state, err
+		return none, err
 	}
 	if e.sequence = v.Sequence(); e.sequence < count { // a copy of an old event can pass for the newest
-		return state, schemas.Errorf(schemas.CodeCorrupt, "its log has %d messages and ends with event %d", count, e.sequence)
+		return none, schemas.Errorf(schemas.CodeCorrupt, "its log has %d messages and ends with event %d", count, e.sequence)
 	}
-	return v.State, nil
+	return v, nil
 }

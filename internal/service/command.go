@@ -18,6 +18,7 @@ import (
 
 	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/repair"
+	"github.com/sandstate/sandstate/internal/runner"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -33,11 +34,13 @@ const (
 	verbPin        = "pin"
 	verbSpawn      = "spawn"
 	verbGrowVolume = "grow_volume"
+	verbTick       = "tick"
 )
 
 // peerVerbs describes those that travel with a body.
 var peerVerbs = map[string]protocol.Verb{
 	verbPrune: {Request: reflect.TypeFor[pruneRequest]()},
+	verbTick:  {Request: reflect.TypeFor[runner.TickRequest]()},
 	verbPin:   {Request: reflect.TypeFor[pinRequest](), Keyed: true},
 	verbSpawn: {Request: reflect.TypeFor[spawnRequest](), Keyed: true},
 }
@@ -54,6 +57,9 @@ type command struct {
 	received time.Time
 	// prefer is where a fork would like this child to start.
 	prefer sandbox.Owner
+
+	// uid, if set, is the only sandbox of that name that the command is for.
+	uid string
 
 	requestID, actor string
 	// key is set if the verb honours one, and digest is then of the request.
@@ -161,9 +167,9 @@ func unknownVerb(kind, name string) error {
 
 // readHeaders ignores the case of names, which NATS itself does not.
 func (c *command) readHeaders(h nats.Header) (err error) {
-	var wakes string
+	var wakes, uid string
 	known := map[string]*string{
-		schemas.HeaderIdempotencyKey: &c.key, schemas.HeaderRequestID: &c.requestID, schemas.HeaderActor: &c.actor, headerWakes: &wakes,
+		schemas.HeaderIdempotencyKey: &c.key, schemas.HeaderRequestID: &c.requestID, schemas.HeaderActor: &c.actor, headerWakes: &wakes, headerUID: &uid,
 	}
 	for name, values := range h {
 		for canonical, into := range known {
@@ -177,6 +183,7 @@ func (c *command) readHeaders(h nats.Header) (err error) {
 	}
 	c.requestID = cmp.Or(c.requestID, c.key, rand.Text())
 	if c.looked = c.forwarded; c.looked {
+		c.uid = uid
 		c.wakes, _ = strconv.ParseUint(wakes, 10, 64) // zero is the careful reading
 	}
 	return err

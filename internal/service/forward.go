@@ -20,6 +20,8 @@ import (
 const (
 	// headerWakes carries command.wakes.
 	headerWakes = "Sandstate-Wakes"
+	// headerUID carries command.uid.
+	headerUID = "Sandstate-Uid"
 	// codeMoved tells the sender to look at the log again.
 	codeMoved schemas.Code = "moved"
 )
@@ -70,7 +72,7 @@ func (n *Node) forward(ctx context.Context, host schemas.Host, c *command) (any,
 		Subject: hostPrefix(host.Incarnation) + c.address.String() + "." + c.verb, Reply: n.conn.NewInbox(), Data: c.body,
 		Header: nats.Header{
 			schemas.HeaderIdempotencyKey: {cmp.Or(c.key, c.upload)}, schemas.HeaderRequestID: {c.requestID}, schemas.HeaderActor: {c.actor},
-			headerWakes: {strconv.FormatUint(c.wakes, 10)},
+			headerWakes: {strconv.FormatUint(c.wakes, 10)}, headerUID: {c.uid},
 		},
 	}
 	replies := make(chan *nats.Msg, 4)

@@ -102,6 +102,7 @@ func endlessWait(m *nats.Msg, c *command) string {
 func relieves(verb string) bool {
 	return slices.Contains([]string{
 		schemas.VerbGet, schemas.VerbPS, schemas.VerbKill, schemas.VerbPause, schemas.VerbStop, schemas.VerbRemove, verbEvict,
+		schemas.VerbRenew, schemas.VerbSignal, schemas.VerbCancel,
 	}, verb)
 }
 

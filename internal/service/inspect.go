@@ -22,23 +22,32 @@ func (n *Node) listHosts(ctx context.Context) (any, error) {
 	return schemas.HostList{Hosts: n.Lease.Peers.Hosts()}, err
 }
 
-// events also serves a deleted sandbox, whose history stays.
+// events also serves a sandbox or a run that is deleted, whose history stays.
 func (n *Node) events(ctx context.Context, address schemas.Address, req *schemas.EventsRequest) (any, error) {
 	list, err := n.eventPage(ctx, address, req)
 	if err != nil || len(list.Events) > 0 {
 		return list, err
 	}
-	v, err := n.views.fresh(ctx, address)
-	switch {
+	switch last, err := n.lastSequence(ctx, address); {
 	case err != nil:
-		return nil, adviseRepair(err)
-	case v.Sequence() == 0:
-		return nil, v.State.CheckExists(address.Name)
-	case v.Sequence() > req.After || n.awaitEvent(ctx, address, req.After, time.Now().Add(min(time.Duration(req.Wait), maxPoll))):
+		return nil, err
+	case last == 0:
+		return nil, schemas.Errorf(schemas.CodeNotFound, "%s %q does not exist", address.Kind, address.Name)
+	case last > req.After || n.awaitEvent(ctx, address, req.After, time.Now().Add(min(time.Duration(req.Wait), maxPoll))):
 		return n.eventPage(ctx, address, req)
 	default:
 		return list, nil
 	}
+}
+
+// lastSequence is that of the newest event of a sandbox or a run.
+func (n *Node) lastSequence(ctx context.Context, address schemas.Address) (uint64, error) {
+	if address.Kind == schemas.KindRun {
+		v, err := n.runs.Look(ctx, address)
+		return v.Sequence(), err
+	}
+	v, err := n.views.fresh(ctx, address)
+	return v.Sequence(), adviseRepair(err)
 }
 
 func (n *Node) eventPage(ctx context.Context, address schemas.Address, req *schemas.EventsRequest) (schemas.EventList, error) {
@@ -51,6 +60,9 @@ func (n *Node) eventPage(ctx context.Context, address schemas.Address, req *sche
 			break
 		}
 		list.Events, list.Next = append(list.Events, e.JSON()), e.Sequence
+	}
+	if address.Kind == schemas.KindRun {
+		return list, err
 	}
 	return list, adviseRepair(err)
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
@@ -81,7 +82,7 @@ func (n *Node) listSandboxes(ctx context.Context, namespace string, req *schemas
 	var list schemas.SandboxList
 	list.Sandboxes, list.Next, err = page(counts, schemas.PageRequest{After: req.After, Limit: req.Limit}, func(name string) (*schemas.Sandbox, error) {
 		s, err := n.summary(ctx, schemas.Address{Namespace: namespace, Kind: schemas.KindSandbox, Name: name}, counts[name])
-		if err != nil || !matches(s, req.Labels) {
+		if err != nil || !hasLabels(s.Labels, req.Labels) || (s.State == schemas.StateDeleted && s.Damage == "") {
 			return nil, err
 		}
 		return &s, nil
@@ -89,33 +90,37 @@ func (n *Node) listSandboxes(ctx context.Context, namespace string, req *schemas
 	return list, err
 }
 
-func matches(s schemas.Sandbox, labels map[string]string) bool {
-	for key, want := range labels {
-		if have, ok := s.Labels[key]; !ok || have != want {
+func hasLabels(labels, wanted map[string]string) bool {
+	for key, want := range wanted {
+		if have, ok := labels[key]; !ok || have != want {
 			return false
 		}
 	}
-	return s.State != schemas.StateDeleted || s.Damage != ""
+	return true
+}
+
+// projected reads an aggregate's value in a KV bucket. Without it, the log answers.
+func (n *Node) projected(ctx context.Context, bucket string, address schemas.Address, into any) bool {
+	m, _ := streams.Leader{JS: n.JS, Stream: "KV_" + bucket}.Last(ctx, "$KV."+bucket+"."+address.Key())
+	return m != nil && json.Unmarshal(m.Data, into) == nil
 }
 
 // summary takes the projector's word if that has seen all count events.
 func (n *Node) summary(ctx context.Context, address schemas.Address, count uint64) (schemas.Sandbox, error) {
 	var s schemas.Sandbox
-	bucket := streams.Leader{JS: n.JS, Stream: "KV_" + schemas.SandboxBucket}
-	m, _ := bucket.Last(ctx, "$KV."+schemas.SandboxBucket+"."+address.Key()) // without it, the log answers
-	if m != nil && json.Unmarshal(m.Data, &s) == nil && s.Sequence == count && s.Name == address.Name && s.Damage == "" {
+	if n.projected(ctx, schemas.SandboxBucket, address, &s) && s.Sequence == count && s.Name == address.Name && s.Damage == "" {
 		return s, nil
 	}
-	v, damage, err := n.salvage(ctx, address)
+	v, damage, err := salvage(ctx, n.Log, address)
 	s = v.State.Describe(address)
 	s.Damage = damage
 	return s, err
 }
 
-// salvage reads as much of a sandbox as it can, and says why that is not all.
-func (n *Node) salvage(ctx context.Context, address schemas.Address) (v view, damage string, err error) {
-	if v, err = n.Log.Load(ctx, address); schemas.CodeOf(err) == schemas.CodeCorrupt {
-		v, damage, err = n.Log.Salvage(ctx, address)
+// salvage reads as much of an aggregate as it can, and says why that is not all.
+func salvage[S any](ctx context.Context, log *events.Log[S], address schemas.Address) (v events.View[S], damage string, err error) {
+	if v, err = log.Load(ctx, address); schemas.CodeOf(err) == schemas.CodeCorrupt {
+		v, damage, err = log.Salvage(ctx, address)
 	}
 	if damaged(err) {
 		return v, err.Error(), nil

@@ -69,6 +69,7 @@ func (n *Node) withPin(ctx context.Context, c *command, address schemas.Address,
 	if err != nil {
 		return nil, err
 	}
+	pin.uid = c.uid
 	if _, err := n.route(ctx, pin); err != nil {
 		return nil, err
 	}
@@ -111,6 +112,9 @@ func (n *Node) conclude(ctx context.Context, c *command, p pinned, decide func(s
 
 // checkPin fails unless the pin has lasted until now.
 func (n *Node) checkPin(ctx context.Context, p pinned) error {
+	if p.Origin.Run != "" {
+		return n.checkKept(ctx, p)
+	}
 	v, err := n.views.fresh(ctx, p.address())
 	if err == nil && v.State.PinAt(p.Sequence) == nil {
 		return errPinExpired

@@ -86,6 +86,13 @@ func (n *Node) leftEvent(c *command) bool {
 	case schemas.KindImage:
 		v, _ := n.Images.Load(n.ctx, c.address)
 		_, used = v.State.Keys.Find(c.keyHash())
+	case schemas.KindRun:
+		address := c.address
+		if fork, ok := c.request.(*schemas.RunForkRequest); ok {
+			address.Name = fork.Name
+		}
+		v, _ := n.runs.Look(n.ctx, address)
+		_, used = v.State.Keys.Find(c.keyHash())
 	default:
 		v, _ := n.views.fresh(n.ctx, c.address)
 		_, used = v.State.Key(c.keyHash())

@@ -134,6 +134,12 @@ func (n *Node) dispatch(ctx context.Context, c *command) (any, error) {
 		return n.persist(ctx, func() (any, error) { return n.tryVolume(ctx, c) })
 	case kind == schemas.KindImage:
 		return n.persist(ctx, func() (any, error) { return n.tryImage(ctx, c) })
+	case kind == schemas.KindWorker:
+		return n.persist(ctx, func() (any, error) { return n.tryPoll(ctx, c) })
+	case kind == schemas.KindRun && c.verb == schemas.VerbList:
+		return n.listRuns(ctx, namespace, c.request.(*schemas.RunListRequest))
+	case kind == schemas.KindRun && c.verb != schemas.VerbEvents:
+		return n.persist(ctx, func() (any, error) { return n.tryRun(ctx, c) })
 	case kind == schemas.KindStorage:
 		return n.persist(ctx, func() (any, error) { return n.tryCollect(ctx, c) })
 	case c.verb == schemas.VerbList:
@@ -184,6 +190,9 @@ func stuck(err error) error {
 func (a *attempt) try(ctx context.Context, refusals refusals) (any, error) {
 	if err := a.look(ctx); err != nil {
 		return nil, again(err)
+	}
+	if a.uid != "" && a.uid != a.State.UID {
+		return nil, schemas.Errorf(schemas.CodeNotFound, "sandbox %q has been replaced", a.address.Name)
 	}
 	if reply, settled, err := a.replay(ctx); settled || err != nil {
 		return reply, err

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -24,6 +25,8 @@ import (
 	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/lease"
 	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/runlog"
+	"github.com/sandstate/sandstate/internal/runner"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/objectstore"
@@ -42,6 +45,7 @@ type Config struct {
 	Log     *events.Log[sandbox.State]
 	Volumes *attach.Logs
 	Images  *events.Log[image.State]
+	Runs    *runlog.Log
 	Store   *objectstore.Store
 	Lease   *lease.Lease
 	Owner   *owner.Host
@@ -75,11 +79,14 @@ type Node struct {
 	throwaway *semaphore.Weighted
 	catalog   *collect.Catalog
 	archives  imageUploads
+	runs      *runner.Runner
+	// clock is set while this host keeps the time.
+	clock atomic.Pointer[runner.Clock]
 	// background holds the work that no command in flight accounts for.
 	background sync.WaitGroup
 }
 
-// Start serves commands, recovers the sandboxes of dead hosts, ends standbys and
+// Start serves commands, recovers the sandboxes of dead hosts, keeps the time and
 // collects garbage.
 func Start(cfg Config) (_ *Node, err error) {
 	n := &Node{
@@ -87,6 +94,7 @@ func Start(cfg Config) (_ *Node, err error) {
 		views: newViews(cfg.Log, cfg.JS.Conn()), inFlight: newInFlight(), outputs: semaphore.NewWeighted(4),
 		throwaway: semaphore.NewWeighted(maxThrowaway), catalog: collect.NewCatalog(cfg.Store),
 	}
+	n.runs = runner.New(runner.Config{Conn: n.conn, Log: cfg.Runs, SandboxLog: cfg.Log, Store: cfg.Store, Host: runHost{n}, Logger: cfg.Logger})
 	n.ctx, n.cancel = context.WithCancel(cfg.Lease.Context())
 	defer func() {
 		if err != nil {
@@ -114,7 +122,7 @@ func Start(cfg Config) (_ *Node, err error) {
 	}
 	n.background.Go(n.sweep)
 	n.background.Go(n.keepHouse)
-	n.background.Go(n.endStandbys)
+	n.background.Go(n.keepTime)
 	return n, n.conn.Flush()
 }
 

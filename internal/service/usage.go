@@ -27,7 +27,7 @@ func (n *Node) listUsage(ctx context.Context, namespace string, req *schemas.Pag
 }
 
 func (n *Node) usage(ctx context.Context, address schemas.Address) (*schemas.Usage, error) {
-	v, damage, err := n.salvage(ctx, address)
+	v, damage, err := salvage(ctx, n.Log, address)
 	if err != nil {
 		return nil, err
 	}

@@ -56,7 +56,7 @@ func (n *Node) awaitEvent(ctx context.Context, address schemas.Address, sequence
 		if !wait.For(ctx, min(time.Until(deadline), 50*time.Millisecond+time.Since(began)/16, 2*time.Second)) {
 			break
 		}
-		if v, err := n.views.fresh(ctx, address); v.Sequence() > sequence || (err != nil && schemas.CodeOf(err) != schemas.CodeUnavailable) {
+		if last, err := n.lastSequence(ctx, address); last > sequence || (err != nil && schemas.CodeOf(err) != schemas.CodeUnavailable) {
 			return true
 		}
 	}
