@@ -107,6 +107,8 @@ func checkText(v reflect.Value, field string) (err error) {
 			name, _, _ := strings.Cut(v.Type().Field(i).Tag.Get("json"), ",")
 			err = cmp.Or(err, checkText(v.Field(i), name))
 		}
+	case reflect.Pointer:
+		return checkText(v.Elem(), field)
 	case reflect.Map:
 		for key, value := range v.Seq2() {
 			err = cmp.Or(err, checkText(key, field), checkText(value, field))

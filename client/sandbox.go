@@ -69,21 +69,20 @@ func (s *Sandbox) Repair(ctx context.Context, opts ...CallOption) (schemas.Sandb
 // Events yields the events whose sequence is above after, as CloudEvents that
 // are byte for byte as stored. An error is the last thing that it yields.
 func (s *Sandbox) Events(ctx context.Context, after uint64) iter.Seq2[json.RawMessage, error] {
-	return s.events(ctx, after, 0)
+	return s.client.events(ctx, schemas.KindSandbox, s.name, after, 0)
 }
 
 // FollowEvents is like [Sandbox.Events], and goes on with new events until ctx
 // ends or the loop is left.
 func (s *Sandbox) FollowEvents(ctx context.Context, after uint64) iter.Seq2[json.RawMessage, error] {
-	return s.events(ctx, after, s.client.pollWait())
+	return s.client.events(ctx, schemas.KindSandbox, s.name, after, s.client.pollWait())
 }
 
-func (s *Sandbox) events(ctx context.Context, after uint64, wait time.Duration) iter.Seq2[json.RawMessage, error] {
+func (c *Client) events(ctx context.Context, kind, name string, after uint64, wait time.Duration) iter.Seq2[json.RawMessage, error] {
 	return func(yield func(json.RawMessage, error) bool) {
-		x := s.exchange()
+		x := &exchange{Client: c}
 		for req := (schemas.EventsRequest{After: after, Wait: schemas.Duration(wait)}); ; {
-			cmd, asked := s.command(schemas.VerbEvents, req), time.Now()
-			cmd.wait = wait
+			cmd, asked := command{kind: kind, name: name, verb: schemas.VerbEvents, request: req, wait: wait}, time.Now()
 			page, err := call[schemas.EventList](ctx, x, cmd)
 			if err == nil && wait > 0 && len(page.Events) == 0 {
 				err = x.pace(ctx, asked)
