@@ -43,7 +43,7 @@ func fields(w io.Writer, rows [][]string) error {
 	return Table(w, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
 }
 
-func state(s schemas.State, damage string) string {
+func state[S ~string](s S, damage string) string {
 	if damage != "" {
 		return "damaged"
 	}
@@ -61,6 +61,8 @@ func origin(o *schemas.Origin) string {
 	switch {
 	case o == nil:
 		return ""
+	case o.Run != "":
+		return o.Sandbox + ", by run " + o.Run
 	case o.Checkpoint == "":
 		return o.Sandbox
 	}

@@ -1,0 +1,32 @@
+package flagtype_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandstate/sandstate/internal/cli/flagtype"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+func TestJSONIsTakenAsPeopleTypeAndSaveIt(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "saved by PowerShell.json")
+	require.NoError(t, os.WriteFile(path, []byte("\xff\xfe[\x001\x00]\x00\r\x00\n\x00"), 0o600))
+	for typed, want := range map[string]string{
+		` {"ok": true} `: `{"ok": true}`, "yes please": `"yes please"`, `"yes"`: `"yes"`, "True": "true", "-3": "-3", "007": `"007"`,
+		"é <b>": `"é <b>"`, "-": `{"a":1}`, "@" + path: "[1]",
+	} {
+		got, err := flagtype.JSON(typed, strings.NewReader("\xef\xbb\xbf{\"a\":1}\r\n"))
+		require.NoError(t, err, typed)
+		require.Equal(t, want, string(got))
+	}
+	for _, typed := range []string{"", "{ok:true}", `{"ok":true`, `'{"ok":true}'`, "“yes”", "\xff", "@" + path + "x"} {
+		_, err := flagtype.JSON(typed, nil)
+		require.Equal(t, schemas.CodeInvalid, schemas.CodeOf(err), typed)
+	}
+	_, err := flagtype.JSON("@/dev/zero", nil)
+	require.Equal(t, schemas.CodeTooLarge, schemas.CodeOf(err))
+}
