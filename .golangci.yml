@@ -27,7 +27,7 @@ linters:
           files: ["**/schemas/*.go", "!$test"]
           allow: [$gostd]
         rules-do-no-io:
-          files: ["**/internal/sandbox/*.go", "**/internal/volume/*.go", "**/internal/keys/*.go", "**/internal/egress/*.go", "!$test"]
+          files: ["**/internal/sandbox/*.go", "**/internal/volume/*.go", "**/internal/run/*.go", "**/internal/keys/*.go", "**/internal/egress/*.go", "!$test"]
           allow:
             [cmp, encoding/json, fmt, maps, net/netip, slices, strconv, strings, time, unicode,
              github.com/sandstate/sandstate/events, github.com/sandstate/sandstate/schemas,
@@ -46,6 +46,12 @@ linters:
           allow:
             [$gostd, github.com/nats-io/nats.go$, github.com/sandstate/sandstate/schemas,
              github.com/sandstate/sandstate/internal/protocol]
+        workflow-needs-only-the-client:
+          files: ["**/workflow/*.go", "!$test"]
+          allow:
+            [$gostd, github.com/sandstate/sandstate/client, github.com/sandstate/sandstate/schemas,
+             github.com/sandstate/sandstate/internal/protocol, github.com/sandstate/sandstate/internal/failpoint,
+             github.com/sandstate/sandstate/internal/wait]
         drivers-see-only-files:
           files: ["**/internal/vmm/**", "!**/vmmtest/*.go", "!$test"]
           deny:
@@ -60,7 +66,7 @@ linters:
         decisions-ignore-projections:
           files:
             ["**/hostagent/*.go", "**/internal/service/*.go", "**/internal/owner/*.go", "**/internal/lease/*.go",
-             "**/internal/attach/*.go", "**/internal/collect/*.go", "!$test"]
+             "**/internal/attach/*.go", "**/internal/collect/*.go", "**/internal/runner/*.go", "!$test"]
           deny:
             - { pkg: github.com/sandstate/sandstate/projector, desc: the log is the only truth }
         msgpack-is-guarded:

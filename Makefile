@@ -53,12 +53,15 @@ test-firecracker: packages
 	go run ./test/kvmhost -run '^TestReal' ./internal/vmm/firecracker ./test
 
 lint: $(lint_dir)/golangci-lint
-	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
+	@unformatted=$$(gofmt -l test/temporal $$(go list -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
 	go vet ./...
 	"$(lint_dir)/golangci-lint" run
+	$(if $(SHORT),,cd test/temporal && "$(lint_dir)/golangci-lint" run)
 
+# Runs are compared with Temporal if it is on PATH, or micromamba can fetch it.
 bench: packages
-	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./test
+	-@command -v temporal >/dev/null || test -e .tools/temporal || micromamba create -y -q -p "$(CURDIR)/.tools/temporal" -c conda-forge temporalio-cli
+	PATH="$$PATH:$(CURDIR)/.tools/temporal/bin" go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./test
 
 $(nats_dir)/nats:
 	GOBIN="$(nats_dir)" go install github.com/nats-io/natscli/nats@$(NATS_CLI)

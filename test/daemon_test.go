@@ -26,6 +26,17 @@ type daemon struct {
 // spawn starts a program and waits for it to print ready.
 func spawn(t testing.TB, name, ready string, env []string, argv ...string) *daemon {
 	t.Helper()
+	d := launch(t, name, env, argv...)
+	await(t, name+" to be ready", func() bool {
+		require.False(t, d.exited(), "%s exited", name)
+		return strings.Contains(d.output(), ready)
+	})
+	return d
+}
+
+// launch starts a program, which the end of the test kills.
+func launch(t testing.TB, name string, env []string, argv ...string) *daemon {
+	t.Helper()
 	d := &daemon{t: t, cmd: exec.Command(argv[0], argv[1:]...), log: filepath.Join(t.TempDir(), "log"), done: make(chan struct{})}
 	log, err := os.Create(d.log)
 	require.NoError(t, err)
@@ -48,10 +59,6 @@ func spawn(t testing.TB, name, ready string, env []string, argv ...string) *daem
 			out = regexp.MustCompile(`.*\[INF\].*\n`).ReplaceAllString(out, "")
 			t.Logf("the output of %s:\n%s", name, out[max(0, len(out)-12000):])
 		}
-	})
-	await(t, name+" to be ready", func() bool {
-		require.False(t, d.exited(), "%s exited", name)
-		return strings.Contains(d.output(), ready)
 	})
 	return d
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
@@ -39,6 +40,37 @@ func (b *box) useTerminalsAndPorts() {
 	require.NoError(t, err)
 }
 
+// useRuns sends each verb of runs and workers.
+func (w *world) useRuns(sandbox string) {
+	t, ctx := w.t, w.ctx
+	w.must("run", "start", "run", "flow", `{"n":1}`, "--sandbox", sandbox, "--label", "team=x")
+	offered, err := w.client.Poll(ctx, []string{"flow"}, 1)
+	require.NoError(t, err)
+	require.Equal(t, []schemas.Offered{{Name: "run", Workflow: "flow"}}, offered)
+	r := w.trip("run")
+	claim := r.claim(time.Hour)
+	require.NoError(t, errors.Join(claim.Renew(ctx), claim.Check(ctx)))
+	_, err = claim.Finish(ctx, schemas.FinishRequest{ID: "1", Name: "doubtful", Unknown: true})
+	requireCode(t, schemas.CodeInterrupted, err)
+	w.must("run", "settle", "run", "1", "--fail", "it did not")
+	claim = r.claim(time.Hour)
+	_, err = claim.Release(ctx, schemas.ReleaseRequest{Block: "stuck"})
+	require.NoError(t, err)
+	w.must("run", "resume", "run")
+	claim = r.claim(time.Hour)
+	require.NoError(t, claim.Check(ctx))
+	_, err = claim.Step(ctx, schemas.StepRequest{ID: "2", Kind: schemas.StepWait, Name: "go"})
+	require.NoError(t, err)
+	w.must("run", "signal", "run", "go", "null")
+	_, err = claim.Complete(ctx, schemas.Report{Result: value(strings.Repeat("x", schemas.MaxPiece)), Steps: 2})
+	require.NoError(t, err)
+	for _, args := range []string{"show run", "ls", "fork run branch --at 1", "cancel branch", "rm branch"} {
+		w.must(append([]string{"run"}, strings.Fields(args)...)...)
+	}
+	w.must("rm", "branch")
+	require.NotEmpty(t, r.entries())
+}
+
 func rootTarball(t *testing.T) string {
 	dir := t.TempDir()
 	out, err := exec.Command("tar", "-C", "/", "-chf", filepath.Join(dir, "root.tar"), "bin/true").CombinedOutput()
@@ -65,6 +97,7 @@ func TestTrafficMatchesTheSchemas(t *testing.T) {
 	_, err = b.Stat(w.ctx, "file")
 	require.NoError(t, err)
 	b.useTerminalsAndPorts()
+	w.useRuns("web")
 	killed, err := p.Kill(w.ctx, "KILL")
 	require.NoError(t, err)
 	_, err = p.Logs(w.ctx, schemas.Cursor{}, client.Streams{})
