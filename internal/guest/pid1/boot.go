@@ -36,7 +36,7 @@ func Boot() (*Machine, error) {
 	if err := mountRoot(); err != nil {
 		return bootTools(err)
 	}
-	if err := inOrder(switchRoot, furnish, raiseLoopback, raiseFileLimit); err != nil {
+	if err := inOrder(switchRoot, furnish, raiseLoopback, raiseFileLimit, stillMemory); err != nil {
 		return nil, err
 	}
 	return openMachine()
@@ -168,4 +168,13 @@ func raiseLoopback() error {
 // watchers exceed, for the agent and its commands.
 func raiseFileLimit() error {
 	return os.NewSyscallError("setrlimit", unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 20}))
+}
+
+// stillMemory keeps the kernel from moving pages about to make room for huge ones,
+// which it has no use for. A snapshot would store every page that it moved.
+func stillMemory() error {
+	for _, setting := range []string{"compaction_proactiveness", "watermark_boost_factor"} {
+		_ = os.WriteFile("/proc/sys/vm/"+setting, []byte("0"), 0) // a kernel without it does not do that
+	}
+	return nil
 }
