@@ -57,9 +57,12 @@ func (s State) Take(name string, req schemas.ClaimRequest) (Change, error) {
 func (s State) Release(reason string, awaiting []string) Change {
 	c := s.transition(schemas.EventReleased, schemas.RunWaiting)
 	c.Data.Reason, c.Data.Worker = reason, s.Claim.Worker
-	if len(awaiting) == 0 ||
-		slices.ContainsFunc(awaiting, func(id string) bool { return s.OpenStep(id) == nil }) ||
-		slices.ContainsFunc(s.Open, func(step schemas.StepEvent) bool { return step.State != schemas.StepWaiting }) {
+	// A call stays due throughout a later attempt, which may be waiting for a step inside it.
+	needsWorker := func(step schemas.StepEvent) bool {
+		return step.State != schemas.StepWaiting && (step.State != schemas.StepDue ||
+			!slices.ContainsFunc(awaiting, func(id string) bool { return id != step.ID && Within(id, step.ID) }))
+	}
+	if len(awaiting) == 0 || slices.ContainsFunc(awaiting, func(id string) bool { return s.OpenStep(id) == nil }) || slices.ContainsFunc(s.Open, needsWorker) {
 		c.Data.To = schemas.RunReady
 	}
 	return c
