@@ -3,16 +3,19 @@ package runner
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/google/uuid"
 
+	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/run"
 	"github.com/sandstate/sandstate/internal/runlog"
 	"github.com/sandstate/sandstate/internal/seal"
+	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -56,6 +59,8 @@ func (t *turn) branch(source *turn, req *schemas.RunForkRequest) error {
 		if err = cmp.Or(err, box.State.CheckFree(sandbox)); err != nil {
 			return err
 		}
+	} else if req.Sandbox != "" {
+		return schemas.Errorf(schemas.CodeInvalid, "run %q has no sandbox, so its fork gets none to name", source.name)
 	}
 	secret, err := t.vault.NewSecret(t.ctx, t.next())
 	if err != nil {
@@ -68,12 +73,27 @@ func (t *turn) branch(source *turn, req *schemas.RunForkRequest) error {
 	if err := t.conclude(change, seal.Ring{Vault: t.vault, Secrets: []string{secret}}); err != nil {
 		return err
 	}
-	// If the source went before the append, a collection may be erasing what it kept.
+	// The command is settled, so a repeat of it would not come this way again.
+	for made := t.State.UID; ; {
+		err := t.undoIfOrphaned(source, made)
+		if !errors.Is(err, events.ErrConflict) && (schemas.CodeOf(err) != schemas.CodeUnavailable || !wait.For(t.ctx, lookAgain)) {
+			return err
+		}
+	}
+}
+
+// undoIfOrphaned deletes the fork with a uid if its source may have gone before it
+// was made, since a collection may then be erasing what that kept.
+func (t *turn) undoIfOrphaned(source *turn, uid string) error {
 	now, err := source.look(t.ctx, source.handle)
 	if err != nil || (now.State.Exists() && now.State.UID == source.State.UID) {
 		return err
 	}
-	return cmp.Or(t.append(t.State.Delete("")), schemas.Errorf(schemas.CodeInterrupted, "run %q was deleted while it was being forked", source.name))
+	fork, err := t.read(t.ctx)
+	if err == nil && fork.State.Exists() && fork.State.UID == uid {
+		err = fork.append(fork.State.Delete(""))
+	}
+	return cmp.Or(err, schemas.Errorf(schemas.CodeInterrupted, "run %q was deleted while it was being forked", source.name))
 }
 
 // cut returns the state just before the first event of a step, or the present.
@@ -94,7 +114,7 @@ func (t *turn) cut(at string) (run.State, schemas.RunOrigin, error) {
 	}
 	stretch := runlog.Stretches(t.View)[first.Stretch]
 	origin.Run, origin.UID = stretch.Run, stretch.UID
-	v, err := t.Log.LoadAt(t.ctx, run.Address(t.View.Address().Namespace, stretch.Run), first.Sequence-1)
+	v, err := t.Log.LoadAt(t.ctx, run.Address(t.Address().Namespace, stretch.Run), first.Sequence-1)
 	return v.State, origin, err
 }
 
