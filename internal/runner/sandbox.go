@@ -105,6 +105,21 @@ func (t *turn) checkUnchanged() error {
 	return nil
 }
 
+// checkBetweenSteps fails if the run's sandbox may hold part of a step that has not been
+// committed. One made again from a snapshot of that would do the step twice.
+func (t *turn) checkBetweenSteps() error {
+	step := t.State.SandboxStep()
+	if step == nil || step.State != schemas.StepRunning {
+		return nil
+	}
+	box, reason, err := t.examine(t.ctx, t.State)
+	if err != nil || reason != "" || !box.Exists() {
+		return err
+	}
+	return schemas.Errorf(schemas.CodeConflict,
+		"step %s, %q, is under way in sandbox %q, which is still the run's: resume without --adopt", step.ID, step.Name, t.State.Sandbox.Name)
+}
+
 // ensureSandbox returns the run with the given uid once its sandbox exists and has
 // all its steps. It makes one that was deleted again, and blocks the run on any other change.
 func (j *job) ensureSandbox(ctx context.Context, uid string) (run.State, error) {

@@ -37,11 +37,12 @@ func (j *job) start(ctx context.Context, req *schemas.StartRequest) (schemas.Run
 
 // checkSameStart refuses a start that means another run than the one with its name.
 func (t *turn) checkSameStart(req *schemas.StartRequest) error {
-	s, other := t.State, ""
+	s := t.State
 	var input schemas.Value
 	if err := t.ring().Open(t.ctx, s.Input, &input); err != nil {
 		return err
 	}
+	var other string
 	switch {
 	case req.Workflow != s.Workflow:
 		other = fmt.Sprintf("the workflow %q", s.Workflow)
@@ -96,6 +97,9 @@ func (j *job) resume(ctx context.Context, req *schemas.RunResumeRequest) (schema
 		case change == nil:
 			return err
 		case req.Adopt:
+			if err := t.checkBetweenSteps(); err != nil {
+				return err
+			}
 			return t.concludeWith(t.State.Sandbox.Name, *change, t.ring())
 		}
 		return t.conclude(*change, t.ring())
