@@ -214,18 +214,18 @@ func (j *job) finish(ctx context.Context, req *schemas.FinishRequest) (schemas.S
 
 // record appends the outcome of an attempt at a call.
 func (t *turn) record(step schemas.StepEvent, req *schemas.FinishRequest) (schemas.StepEvent, error) {
+	// An attempt that has no result may have stopped short of steps that an earlier one reached.
+	if (req.Failure == nil && !req.Unknown) || t.State.OpenInside(step.ID) != nil {
+		if err := t.checkAllReached(step.ID, req.Steps); err != nil {
+			return step, err
+		}
+	}
 	if req.Unknown {
 		private, err := t.seal(sealedBlock{Message: cmp.Or(req.Failure, &schemas.Failure{}).Message})
 		if err != nil {
 			return step, err
 		}
 		return step, t.block(t.State.Doubt(t.name, step, "its worker cannot tell", private))
-	}
-	// An attempt may fail before it reaches steps that an earlier one did.
-	if req.Failure == nil || t.State.OpenInside(step.ID) != nil {
-		if err := t.checkAllReached(step.ID, req.Steps); err != nil {
-			return step, err
-		}
 	}
 	result, failure, err := t.sealReport(req.Report)
 	change := t.State.End(step, result, failure)
