@@ -53,13 +53,9 @@ func normalizeRun(v any) error {
 	case *schemas.StartRequest:
 		return normalizeStart(r)
 	case *schemas.RunListRequest:
-		r.State = schemas.RunState(strings.ToLower(strings.TrimSpace(string(r.State))))
-		if !slices.Contains([]schemas.RunState{
-			"", schemas.RunReady, schemas.RunRunning, schemas.RunWaiting, schemas.RunBlocked, schemas.RunCompleted, schemas.RunFailed, schemas.RunCancelled,
-		}, r.State) {
-			return invalid("state must be ready, running, waiting, blocked, completed, failed or cancelled, not %.40q", r.State)
-		}
-		return cmp.Or(CheckLabels(r.Labels), normalizeLimit(&r.Limit, MaxPage))
+		return cmp.Or(normalizeRunState("state", &r.State), CheckLabels(r.Labels), normalizeLimit(&r.Limit, MaxPage))
+	case *schemas.RunGetRequest:
+		return normalizeRunState("while", &r.While)
 	case *schemas.SignalRequest:
 		r.Name, r.Step = strings.TrimSpace(r.Name), strings.TrimSpace(r.Step)
 		if r.Step != "" {
@@ -84,6 +80,16 @@ func normalizeRun(v any) error {
 		return CheckStepID(r.Step)
 	}
 	return normalizeWork(v)
+}
+
+func normalizeRunState(field string, state *schemas.RunState) error {
+	*state = schemas.RunState(strings.ToLower(strings.TrimSpace(string(*state))))
+	if !slices.Contains([]schemas.RunState{
+		"", schemas.RunReady, schemas.RunRunning, schemas.RunWaiting, schemas.RunBlocked, schemas.RunCompleted, schemas.RunFailed, schemas.RunCancelled,
+	}, *state) {
+		return invalid("%s must be ready, running, waiting, blocked, completed, failed or cancelled, not %.40q", field, *state)
+	}
+	return nil
 }
 
 func normalizeStart(r *schemas.StartRequest) error {

@@ -22,6 +22,7 @@ const (
 	maxDigest    = 64
 	maxStepID    = 64
 	maxSleep     = 10 * 366 * 24 * time.Hour
+	maxBackoff   = maxSleep / 100
 	conditionRun = 10 * time.Minute
 )
 
@@ -65,6 +66,11 @@ func normalizeWork(v any) error {
 		return tooLarge("bytes in the piece", len(r.DataBase64), schemas.MaxPiece)
 	case *schemas.ReleaseRequest:
 		r.Block = Cut(r.Block, MaxFailure)
+		for _, id := range r.Awaiting {
+			if err := CheckStepID(id); err != nil {
+				return err
+			}
+		}
 	case *schemas.CompleteRequest:
 		return normalizeReport(&r.Report)
 	}
@@ -115,6 +121,8 @@ func normalizeStep(r *schemas.StepRequest) (err error) {
 	}
 	if r.InputText != "" && r.InputDigest == "" {
 		return invalid("input_text needs input_digest")
+	} else if strings.ContainsFunc(r.InputDigest, unicode.IsControl) {
+		return invalid("input_digest must be text, such as hex digits, not %.80q", r.InputDigest)
 	}
 	for _, field := range slices.Sorted(maps.Keys(has)) {
 		if has[field] {
@@ -157,16 +165,28 @@ func normalizeFinish(r *schemas.FinishRequest) error {
 		return invalid("a step whose outcome is unknown has no result")
 	case r.Retry != nil:
 		r.Retry.Backoff = cmp.Or(r.Retry.Backoff, schemas.Duration(time.Second))
-		if r.Retry.Attempts < 1 || min(r.Retry.Backoff, r.Retry.MaxBackoff) < 0 || time.Duration(max(r.Retry.Backoff, r.Retry.MaxBackoff)) > maxSleep/100 {
+		if r.Retry.Attempts < 1 || min(r.Retry.Backoff, r.Retry.MaxBackoff) < 0 || time.Duration(max(r.Retry.Backoff, r.Retry.MaxBackoff)) > maxBackoff {
 			return invalid("retry needs at least 1 attempt, and backoffs from 0 to a month")
 		}
-		r.Retry.MaxBackoff = cmp.Or(r.Retry.MaxBackoff, 100*r.Retry.Backoff)
+		r.Retry.MaxBackoff = cmp.Or(r.Retry.MaxBackoff, min(100*r.Retry.Backoff, schemas.Duration(maxBackoff)))
+	}
+	if r.Unknown && r.Failure == nil {
+		return checkCount(r.Steps) // it must not be given the default result
 	}
 	return normalizeReport(&r.Report)
 }
 
+func checkCount(steps int) error {
+	if steps < 0 {
+		return invalid("steps is how many the code began, and cannot be %d", steps)
+	}
+	return nil
+}
+
 func normalizeReport(r *schemas.Report) error {
-	switch {
+	switch err := checkCount(r.Steps); {
+	case err != nil:
+		return err
 	case count(r.Result != nil, len(r.Pieces) > 0, r.Failure != nil) > 1:
 		return invalid("result, pieces and failure exclude each other")
 	case r.Failure != nil:

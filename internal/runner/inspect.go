@@ -94,10 +94,13 @@ func (t *turn) openStep(step schemas.StepEvent, room int) (out schemas.Step, err
 	return out, err
 }
 
+func cursor(p runlog.Place) string { return fmt.Sprintf("%d:%d", p.Stretch, p.Sequence) }
+
 func (j *job) history(ctx context.Context, req *schemas.HistoryRequest) (schemas.History, error) {
 	page := schemas.History{Entries: []schemas.Entry{}}
 	var after runlog.Place
-	if _, err := fmt.Sscanf(req.After, "%d:%d", &after.Stretch, &after.Sequence); err != nil && req.After != "" {
+	_, _ = fmt.Sscanf(req.After, "%d:%d", &after.Stretch, &after.Sequence) // it has to print back the same
+	if req.After != "" && (req.After != cursor(after) || after.Stretch < 0) {
 		return page, schemas.Errorf(schemas.CodeInvalid, "after must be the next of the page before, not %.40q", req.After)
 	}
 	t, err := j.read(ctx)
@@ -117,7 +120,7 @@ func (j *job) history(ctx context.Context, req *schemas.HistoryRequest) (schemas
 		size += len(encoded) + 1
 		// What precedes damage is given, and the next page reports it.
 		if len(page.Entries) > 0 && (err != nil || size > protocol.MaxBody || len(page.Entries) == historyPage) {
-			page.Next = fmt.Sprintf("%d:%d", after.Stretch, after.Sequence)
+			page.Next = cursor(after)
 			break
 		} else if err != nil {
 			return page, t.unlessRemoved(err)

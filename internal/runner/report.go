@@ -22,7 +22,7 @@ func (j *job) put(ctx context.Context, req *schemas.PutRequest) (reply schemas.P
 }
 
 // claimTag is for what the present worker uploads.
-func (t *turn) claimTag() string { return tag.Claim(t.View.Address(), t.State.Claim.Epoch, 0) }
+func (t *turn) claimTag() string { return tag.Claim(t.Address(), t.State.Claim.Epoch, 0) }
 
 // sealReport stores a result or a failure. It first checks all of a result that has
 // come in pieces, so that nothing becomes durable which cannot be read back.
@@ -54,6 +54,10 @@ func (t *turn) sealReport(r schemas.Report) (result, failure *schemas.Payload, e
 	}
 	if (!utf8.Valid(whole) || !json.Valid(whole)) && !failpoint.Planted("result-unchecked") {
 		return nil, nil, schemas.Errorf(schemas.CodeInvalid, "the pieces of the result are not JSON")
+	}
+	// A reply carries a result of one piece, and so nests it one level deeper.
+	if len(r.Pieces) == 1 && json.Valid(whole) && !json.Valid(slices.Concat([]byte("["), whole, []byte("]"))) {
+		return nil, nil, schemas.Errorf(schemas.CodeInvalid, "the result is nested too deeply")
 	}
 	return &schemas.Payload{Objects: r.Pieces}, nil, nil
 }
