@@ -18,6 +18,9 @@ type Index struct {
 	near map[string]schemas.StepEvent
 }
 
+// Size estimates its memory, in bytes.
+func (x *Index) Size() int { return 256 + 96*len(x.ended) + 192*len(x.firstWait) + 1024*len(x.near) }
+
 func (x *Index) catchUp(ctx context.Context, log *Log, v View) error {
 	if x.uid != v.State.UID || (x.read.Stretch == len(v.State.Ancestors) && x.read.Sequence > v.Sequence()) {
 		*x = Index{uid: v.State.UID, ended: map[string]Place{}, firstWait: map[string]string{}}

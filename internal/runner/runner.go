@@ -29,7 +29,6 @@ import (
 
 const (
 	maxHandles = 4096
-	maxIndexes = 64
 	// maxWait bounds how long a reply is held back.
 	maxWait = time.Minute
 	// lookAgain is how often a wait looks for what other hosts have appended.
@@ -73,18 +72,17 @@ type Command struct {
 // Runner is safe for concurrent use.
 type Runner struct {
 	Config
-	vault *seal.Vault
+	vault   *seal.Vault
+	indexes *indexes
 
 	mu      sync.Mutex
 	handles *lru.Cache[schemas.Address, *handle]
-	indexes *lru.Cache[schemas.Address, *index]
 }
 
 // New returns a runner.
 func New(cfg Config) *Runner {
-	r := &Runner{Config: cfg, vault: seal.NewVault(cfg.Store)}
+	r := &Runner{Config: cfg, vault: seal.NewVault(cfg.Store), indexes: newIndexes(maxIndexed)}
 	r.handles, _ = lru.New[schemas.Address, *handle](maxHandles) // fails only for a size below one
-	r.indexes, _ = lru.New[schemas.Address, *index](maxIndexes)
 	return r
 }
 

@@ -3,7 +3,6 @@ package runner
 import (
 	"context"
 	"errors"
-	"sync"
 
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/run"
@@ -73,10 +72,10 @@ func (j *job) act(ctx context.Context, f func(*turn) error) error {
 func (j *job) steer(ctx context.Context, f func(*turn) error) (schemas.Run, error) {
 	return decide(ctx, j, func(t *turn) (schemas.Run, error) {
 		if then, settled, err := t.firstUse(); settled {
-			return then.Describe(t.View.Address()), err
+			return then.Describe(t.Address()), err
 		}
 		err := f(t)
-		return t.State.Describe(t.View.Address()), err
+		return t.State.Describe(t.Address()), err
 	})
 }
 
@@ -101,7 +100,7 @@ func (t *turn) firstUse() (then run.State, settled bool, err error) {
 	case use.Sequence == t.Sequence():
 		return t.State, true, nil
 	}
-	v, err := t.Log.LoadAt(t.ctx, t.View.Address(), use.Sequence)
+	v, err := t.Log.LoadAt(t.ctx, t.Address(), use.Sequence)
 	return v.State, true, err
 }
 
@@ -159,46 +158,7 @@ func (t *turn) fire() error {
 func (t *turn) ring() seal.Ring { return seal.Ring{Vault: t.vault, Secrets: t.State.Secrets()} }
 
 // next tags an upload for the turn's next event.
-func (t *turn) next() string { return tag.Next(t.View.Address(), t.Sequence()) }
+func (t *turn) next() string { return tag.Next(t.Address(), t.Sequence()) }
 
 // seal stores v for the turn's next event.
 func (t *turn) seal(v any) (*schemas.Payload, error) { return t.ring().Seal(t.ctx, t.next(), v) }
-
-// index is one run's, with its lock.
-type index struct {
-	sync.Mutex
-	runlog.Index
-}
-
-func (t *turn) index() *index {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	x, ok := t.indexes.Get(t.View.Address())
-	if !ok {
-		x = &index{}
-		t.indexes.Add(t.View.Address(), x)
-	}
-	return x
-}
-
-// recorded returns a step as the log last had it, or nil.
-func (t *turn) recorded(id string) (*schemas.StepEvent, error) {
-	if step := t.State.OpenStep(id); step != nil || !t.State.HasEnded(id) {
-		return step, nil
-	}
-	x := t.index()
-	x.Lock()
-	defer x.Unlock()
-	step, err := x.Ended(t.ctx, t.Log, t.View, id)
-	if err == nil && step == nil {
-		err = schemas.Errorf(schemas.CodeConflict, "step %s is inside a step that has ended without it", id)
-	}
-	return step, err
-}
-
-func (t *turn) firstWait(signal string) (string, error) {
-	x := t.index()
-	x.Lock()
-	defer x.Unlock()
-	return x.FirstWait(t.ctx, t.Log, t.View, signal)
-}
