@@ -29,6 +29,10 @@ func (c *Client) Poll(ctx context.Context, workflows []string, limit int) ([]sch
 	}
 }
 
+// Closed reports whether the NATS connection has closed for good. Calls then fail with
+// [schemas.CodeUnavailable], and a worker has no outage to wait out.
+func (c *Client) Closed() bool { return c.conn.IsClosed() }
+
 // Claim is a worker's hold on a run, for those who write their own workers. Its
 // methods fill in the epoch, and give [schemas.CodeInterrupted] once that has ended.
 type Claim struct {

@@ -1,16 +1,20 @@
 package test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandstate/sandstate/client"
 	"github.com/sandstate/sandstate/schemas"
 	"github.com/sandstate/sandstate/workflow"
 )
@@ -20,6 +24,8 @@ func TestWorkflowCode(t *testing.T) {
 	together(t, map[string]func(*testing.T, *world, string){
 		"known-name": knownName, "diverged": diverged, "retries": retries, "many-futures": manyFutures,
 		"mistakes": mistakes, "cancel": cancelled, "handover": handover, "unknown-outcome": unknownOutcome,
+		"panics": panics, "outer-context": outerContext, "get-in-goroutines": getInGoroutines, "names": oddNames,
+		"deadline": workersDeadline, "closed": closedConnection, "bad-options": badOptions, "stale-offer": staleOffer,
 	})
 }
 
@@ -71,9 +77,9 @@ func diverged(t *testing.T, w *world, name string) {
 		"does not reach it":                 func(context.Context) (string, error) { return "", errors.New("a new bug") },
 	} {
 		_, err := flow(code).Resume(w.ctx, w.client, name)
-		blocked := requireBlocked(t, schemas.BlockDiverged, err)
-		require.Contains(t, blocked.Error(), `recorded: call "plan" "old input"`)
-		require.Contains(t, blocked.Error(), want)
+		requireBlocked(t, schemas.BlockDiverged, err)
+		require.ErrorContains(t, err, `recorded: call "plan" "old input"`)
+		require.ErrorContains(t, err, want)
 		require.Regexp(t, `recorded +call "plan" "old input"`, w.must("run", "show", name))
 	}
 	require.NoError(t, r.signal("go", "fixed", ""))
@@ -152,6 +158,142 @@ func mistakes(t *testing.T, w *world, name string) {
 	requireCode(t, schemas.CodeInvalid, err)
 }
 
+// touchy panics when it is used as an error or as JSON.
+type touchy struct{}
+
+func (*touchy) Error() string                { panic("in Error") }
+func (*touchy) MarshalJSON() ([]byte, error) { panic("in MarshalJSON") }
+func (*touchy) UnmarshalJSON([]byte) error   { panic("in UnmarshalJSON") }
+
+// panics has those in the methods of a workflow's values, which would take every run of
+// the worker with them.
+func panics(t *testing.T, w *world, name string) {
+	for want, code := range map[string]func(context.Context) (any, error){
+		"in Error":       func(context.Context) (any, error) { return nil, &touchy{} },
+		"in MarshalJSON": func(context.Context) (any, error) { return &touchy{}, nil },
+	} {
+		inFuture := func(ctx context.Context) (any, error) {
+			return workflow.Go(ctx, "a", 0, func(ctx context.Context, _ int) (any, error) { return code(ctx) }).Get()
+		}
+		for _, code := range []func(context.Context) (any, error){code, inFuture} {
+			_, err := flow(code).Run(w.ctx, w.client, name, 1)
+			require.Contains(t, requireBlocked(t, schemas.BlockWorker, err).Message, want)
+		}
+	}
+	_, err := workflow.New("flow", echo[touchy]).Resume(w.ctx, w.client, name)
+	require.Contains(t, requireBlocked(t, schemas.BlockWorker, err).Message, "in UnmarshalJSON")
+}
+
+// outerContext has a future take a place among its caller's steps. A replay, which does
+// not call that future, would give the outcome there to the next step.
+func outerContext(t *testing.T, w *world, name string) {
+	_, err := flow(func(ctx context.Context) (int, error) {
+		begun := make(chan bool)
+		f := workflow.Go(ctx, "a", 0, func(context.Context, int) (int, error) {
+			<-begun
+			return workflow.Step(ctx, "b", 0, echo)
+		})
+		close(begun)
+		return f.Get()
+	}).Run(w.ctx, w.client, name, nil)
+	require.Contains(t, requireBlocked(t, schemas.BlockWorker, err).Message, `step "b" was given a context that is in use`)
+	require.Zero(t, w.trip(name).get().Steps)
+}
+
+// getInGoroutines must not make a run that has a step under way look idle.
+func getInGoroutines(t *testing.T, w *world, name string) {
+	var calls atomic.Int32
+	_, err := inBackground(w, flow(func(ctx context.Context) (any, error) {
+		f := workflow.Go(ctx, "long", nil, func(context.Context, any) (any, error) {
+			if calls.Add(1) > 1 {
+				return nil, nil
+			}
+			return flow(func(ctx context.Context) (any, error) {
+				return nil, workflow.Sleep(ctx, "past the linger", 200*time.Millisecond)
+			}).Run(w.ctx, w.client, name+"-witness", nil)
+		})
+		var getters sync.WaitGroup
+		for range 2 {
+			getters.Go(func() { _, _ = f.Get() })
+		}
+		getters.Wait()
+		return f.Get()
+	}), name, nil)()
+	require.NoError(t, err)
+	require.EqualValues(t, 1, calls.Load())
+}
+
+func oddNames(t *testing.T, w *world, name string) {
+	var calls atomic.Int32
+	code, err := workflow.New(" padded ", func(ctx context.Context, _ any) (schemas.Code, error) {
+		return schemas.CodeOf(counted(ctx, "cut in a rune: "+"é"[:1], &calls)), nil
+	}).Run(w.ctx, w.client, name, nil)
+	require.NoError(t, err)
+	require.Equal(t, schemas.CodeInvalid, code)
+	require.Zero(t, calls.Load(), "a step that cannot be recorded was done")
+}
+
+// workersDeadline is hidden, since a rate limiter or a dialer fails by a deadline before the
+// context has ended, and that would be recorded as the step's outcome.
+func workersDeadline(t *testing.T, w *world, name string) {
+	seen, err := inBackground(w, flow(func(ctx context.Context) (bool, error) {
+		return workflow.Step(ctx, "look", nil, func(ctx context.Context, _ any) (bool, error) {
+			_, seen := ctx.Deadline()
+			return seen, nil
+		})
+	}), name, nil)()
+	require.NoError(t, err)
+	require.False(t, seen)
+}
+
+// closedConnection is no outage to wait out: it never comes back.
+func closedConnection(t *testing.T, w *world, name string) {
+	conn, err := nats.Connect(w.url)
+	require.NoError(t, err)
+	defer conn.Close()
+	c, err := client.New(conn)
+	require.NoError(t, err)
+	begun := make(chan bool, 8)
+	go func() { <-begun; conn.Close() }()
+	code := workflow.New(name, func(ctx context.Context, _ any) (bool, error) { return endless(ctx, begun) })
+	ctx, cancel := context.WithTimeout(w.ctx, patience)
+	defer cancel()
+	_, err = code.Run(ctx, c, name, nil, workflow.WithLease(3*time.Second))
+	require.ErrorContains(t, err, "connection closed")
+	require.ErrorContains(t, workflow.Serve(ctx, c, []workflow.Definition{code}), "connection closed")
+	require.NoError(t, ctx.Err())
+}
+
+// badOptions are refused at once, not when the first run comes.
+func badOptions(t *testing.T, w *world, name string) {
+	code := workflow.New(name, echo[any])
+	_, err := code.Run(w.ctx, w.client, name, nil, workflow.WithLease(10))
+	require.ErrorContains(t, err, "a lease must be")
+	_, err = w.trip(name).Get(w.ctx)
+	requireCode(t, schemas.CodeNotFound, err)
+	require.ErrorContains(t, workflow.Serve(w.ctx, w.client, []workflow.Definition{code}, workflow.WithLease(10)), "a lease must be")
+}
+
+// staleOffer is of a name that has since been removed and started with another workflow.
+func staleOffer(t *testing.T, w *world, name string) {
+	w.startTrip(name, "another", "")
+	ctx, stop := context.WithCancel(w.ctx)
+	defer stop()
+	var offers atomic.Int32
+	poll := schemas.Address{Namespace: schemas.DefaultNamespace, Kind: schemas.KindWorker, Name: "any"}.CommandSubject(schemas.VerbPoll)
+	sub, err := w.conn.Subscribe(poll, func(m *nats.Msg) {
+		if !bytes.Contains(m.Data, []byte(name)) {
+			return
+		} else if offers.Add(1) == 3 {
+			stop()
+		}
+		_ = m.Respond(value(schemas.Offer{Runs: []schemas.Offered{{Name: name, Workflow: name}}}))
+	})
+	require.NoError(t, err)
+	defer func() { _ = sub.Unsubscribe() }()
+	require.NoError(t, workflow.Serve(ctx, w.client, []workflow.Definition{workflow.New(name, echo[any])}, workflow.WithLimit(1)))
+}
+
 // endless is a step that says when it has begun, and lasts as long as its context.
 func endless(ctx context.Context, begun chan<- bool, opts ...workflow.StepOption) (bool, error) {
 	return workflow.Step(ctx, "endless", nil, func(ctx context.Context, _ any) (bool, error) {
@@ -186,6 +328,34 @@ func handover(t *testing.T, w *world, name string) {
 	require.NoError(t, err)
 	require.True(t, out)
 	require.Empty(t, begun)
+}
+
+// TestAWorkerThatIsLeavingKeepsItsRunUntilItsStepReturns has an effect that cannot be
+// interrupted, and outlasts both the lease and the time that a last write is given.
+func TestAWorkerThatIsLeavingKeepsItsRunUntilItsStepReturns(t *testing.T) {
+	skipIfShort(t)
+	const lease = 3 * time.Second
+	w := newWorld(t, 1)
+	w.host("a")
+	ctx, stop := context.WithCancel(w.ctx)
+	defer stop()
+	code := flow(func(ctx context.Context) (string, error) {
+		return workflow.Step(ctx, "charge", nil, func(context.Context, any) (string, error) {
+			stop()
+			witness := w.startTrip("witness", "none", "")
+			for range 2 {
+				witness.claim(lease)
+				witness.awaitState(schemas.RunReady)
+			}
+			return "charged", nil
+		}, workflow.AtMostOnce())
+	})
+	_, err := code.Run(ctx, w.client, "slow", nil, workflow.WithLease(lease))
+	require.ErrorIs(t, err, context.Canceled)
+	require.Equal(t, schemas.RunReady, w.trip("slow").get().State)
+	out, err := code.Resume(w.ctx, w.client, "slow")
+	require.NoError(t, err)
+	require.Equal(t, "charged", out)
 }
 
 func unknownOutcome(t *testing.T, w *world, name string) {

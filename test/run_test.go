@@ -174,12 +174,12 @@ func inBackground[In, Out any](w *world, flow *workflow.Workflow[In, Out], name 
 	return result
 }
 
-func requireBlocked(t testing.TB, reason string, err error) *workflow.Blocked {
+func requireBlocked(t testing.TB, reason string, err error) schemas.Block {
 	t.Helper()
 	blocked, ok := errors.AsType[*workflow.Blocked](err)
 	require.True(t, ok, "it is not blocked: %v", err)
 	require.Equal(t, reason, blocked.Reason, blocked.Error())
-	return blocked
+	return blocked.Block
 }
 
 // echo is a step that returns its input.

@@ -16,6 +16,8 @@ type branches struct {
 
 	mu   sync.Mutex
 	busy int
+	// own has the goroutines that busy counts: the run's, and those of its futures.
+	own map[string]bool
 	// awaiting has the steps that wait in the service, and parked the goroutines
 	// that wait for other goroutines.
 	awaiting map[string]bool
@@ -28,8 +30,10 @@ type parked struct {
 	wake  chan struct{}
 }
 
+// start counts the caller, which is to run the code.
 func (b *branches) start(linger time.Duration, suspend func([]string)) {
 	b.linger, b.suspend, b.busy, b.awaiting = linger, suspend, 1, map[string]bool{}
+	b.own = map[string]bool{goroutine(): true}
 }
 
 // update makes a change. Whoever that wakes counts as busy at once, so the run never
@@ -71,6 +75,12 @@ func (b *branches) park(ready func() bool) {
 	<-p.wake
 }
 
+func (b *branches) counts(goroutine string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.own[goroutine]
+}
+
 // await counts the caller as waiting for a step, until it calls done.
 func (b *branches) await(id string) (done func()) {
 	b.update(func() { b.busy, b.awaiting[id] = b.busy-1, true })
@@ -85,18 +95,20 @@ func (b *branches) await(id string) (done func()) {
 // Future is a step that runs beside the code that began it.
 type Future[Out any] struct {
 	session *session
-	ended   bool
-	out     Out
-	err     error
+	// done is closed under the lock of the session's branches.
+	done chan struct{}
+	out  Out
+	err  error
 }
 
 // Go is like [Step], but returns at once. fn may have steps, sleeps and waits of its
-// own. With 256 of its futures under way, the caller waits for one to end.
+// own, with the context that it is given. With 256 of its futures under way, the caller
+// waits for one to end.
 //
 // Neither a step nor a run ends before all its futures have. To keep replays alike,
 // there is no way to ask which of several ended first.
 func Go[In, Out any](ctx context.Context, name string, in In, fn func(context.Context, In) (Out, error), opts ...StepOption) *Future[Out] {
-	f := &Future[Out]{ended: true}
+	f := &Future[Out]{}
 	c, leave, err := enterCall(ctx, name, in, opts)
 	if f.err = err; err != nil {
 		return f
@@ -104,20 +116,42 @@ func Go[In, Out any](ctx context.Context, name string, in In, fn func(context.Co
 	defer leave()
 	s, outer := c.session, c.scope
 	s.park(func() bool { return outer.futures < maxFutures })
-	s.update(func() { s.busy, outer.futures, f.session, f.ended = s.busy+1, outer.futures+1, s, false })
+	f.session, f.done = s, make(chan struct{})
+	parent := goroutine()
+	s.update(func() { s.busy, outer.futures, outer.parent = s.busy+1, outer.futures+1, parent })
 	go func() {
-		defer s.update(func() { s.busy, outer.futures, f.ended = s.busy-1, outer.futures-1, true })
+		self := goroutine()
+		s.update(func() { s.own[self] = true })
+		defer s.update(func() {
+			s.busy, outer.futures = s.busy-1, outer.futures-1
+			delete(s.own, self)
+			close(f.done)
+		})
+		defer s.contain(&f.err)
 		f.out, f.err = perform(ctx, c, in, fn)
 	}()
 	return f
 }
 
-// Get waits for the step's outcome.
+// Get waits for the step's outcome. Any goroutine may call it.
 func (f *Future[Out]) Get() (Out, error) {
-	if f.session != nil {
-		f.session.park(func() bool { return f.ended })
+	switch {
+	case f.session == nil, f.ended():
+	case f.session.counts(goroutine()):
+		f.session.park(f.ended)
+	default:
+		<-f.done
 	}
 	return f.out, f.err
+}
+
+func (f *Future[Out]) ended() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
+		return false
+	}
 }
 
 // All waits for every future. It returns their results in order, and the first error.

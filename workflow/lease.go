@@ -53,18 +53,18 @@ func (l *lease) hold(ctx context.Context) error {
 
 // renew sends a renewal five times a lease, without waiting for the one before: a host
 // that dies takes a command with it.
-func (s *session) renew() {
+func (s *session) renew(held context.Context) {
 	var sent sync.WaitGroup
 	defer sent.Wait()
 	period := time.Duration(s.claim.Lease)
-	for wait.For(s.parting, period/5) {
+	for wait.For(held, period/5) {
 		sent.Go(func() {
 			asked := time.Now()
-			ctx, cancel := context.WithTimeout(s.parting, period)
+			ctx, cancel := context.WithTimeout(held, period)
 			defer cancel()
 			if err := s.claim.Renew(ctx); err == nil {
 				s.lease.extend(asked.Add(period))
-			} else if schemas.CodeOf(err) == schemas.CodeInterrupted {
+			} else if schemas.CodeOf(err) == schemas.CodeInterrupted || s.client.Closed() {
 				_ = s.end(err, nil)
 			}
 		})

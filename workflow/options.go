@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/sandstate/sandstate/client"
+	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -13,6 +15,7 @@ import (
 type Option func(*settings)
 
 type settings struct {
+	client *client.Client
 	start  schemas.StartRequest
 	claim  schemas.ClaimRequest
 	linger time.Duration
@@ -20,13 +23,19 @@ type settings struct {
 	logger *slog.Logger
 }
 
-func configure(opts []Option) settings {
+func configure(c *client.Client, opts []Option) settings {
 	host, _ := os.Hostname() // the name is only for showing
-	s := settings{claim: schemas.ClaimRequest{Worker: fmt.Sprintf("%s:%d", host, os.Getpid())}, linger: 5 * time.Second, limit: 256, logger: slog.Default()}
+	s := settings{client: c, claim: schemas.ClaimRequest{Worker: fmt.Sprintf("%s:%d", host, os.Getpid())}, linger: 5 * time.Second, limit: 256, logger: slog.Default()}
 	for _, opt := range opts {
 		opt(&s)
 	}
 	return s
+}
+
+// checkClaim refuses options with which no run of the workflow could be claimed.
+func (s settings) checkClaim(workflow string) error {
+	s.claim.Workflow = workflow
+	return protocol.Normalize(&s.claim)
 }
 
 // InSandbox gives a new run a sandbox that exists, for its sandbox steps and conditions.
@@ -44,7 +53,8 @@ func WithLabels(labels map[string]string) Option {
 	return func(s *settings) { s.start.Labels = labels }
 }
 
-// WithLease sets how long after a worker's death its runs are taken over. The default is 10 s.
+// WithLease sets how long after a worker's death its runs are taken over, from 1 s to
+// 1 h. The default is 10 s.
 func WithLease(d time.Duration) Option {
 	return func(s *settings) { s.claim.Lease = schemas.Duration(d) }
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/protocol"
@@ -32,8 +33,19 @@ type scope struct {
 
 	inUse atomic.Bool
 	count int
-	// futures is guarded by the session's branches.
+	// futures counts those under way, and parent is the goroutine that began them. The
+	// session's branches guard both.
 	futures int
+	parent  string
+}
+
+// strayed reports whether the scope's futures are under way and the caller is not the
+// code that began them. A step of such a caller would have another place in each replay.
+func (sc *scope) strayed() bool {
+	sc.mu.Lock()
+	futures, parent := sc.futures, sc.parent
+	sc.mu.Unlock()
+	return futures > 0 && goroutine() != parent
 }
 
 type scopeKey struct{}
@@ -69,7 +81,9 @@ func enter(ctx context.Context, req schemas.StepRequest) (p place, leave func(),
 		return p, nil, context.Cause(sc.ctx)
 	case sc.sole:
 		return p, nil, sc.block("step %q is inside a step that is at most once, which can have none", req.Name)
-	case !sc.inUse.CompareAndSwap(false, true):
+	case !utf8.ValidString(req.Name):
+		return p, nil, schemas.Errorf(schemas.CodeInvalid, "the step's name is not valid UTF-8: %.80q", req.Name)
+	case sc.strayed() || !sc.inUse.CompareAndSwap(false, true):
 		return p, nil, sc.block("step %q was given a context that is in use or has ended: give a step inside another the context of that one, "+
 			"and use workflow.Go in place of goroutines", req.Name)
 	}

@@ -2,7 +2,6 @@ package workflow
 
 import (
 	"context"
-	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -22,12 +21,16 @@ const (
 
 // Serve works on the namespace's runs of the given workflows: new ones, those whose
 // timers have fired or signals have come, and those of workers that have died. It
-// waits out outages. When ctx ends it leaves its runs to other workers, and returns nil.
+// waits out outages, unless the NATS connection closes: give that nats.MaxReconnects(-1).
+// When ctx ends it leaves each run to other workers as its steps return, and returns nil.
 func Serve(ctx context.Context, c *client.Client, workflows []Definition, opts ...Option) error {
-	cfg, known := configure(opts), map[string]Definition{}
+	cfg, known := configure(c, opts), map[string]Definition{}
 	for _, w := range workflows {
 		if known[w.Name()] != nil {
 			return schemas.Errorf(schemas.CodeInvalid, "two workflows are named %q", w.Name())
+		}
+		if err := cfg.checkClaim(w.Name()); err != nil {
+			return err
 		}
 		known[w.Name()] = w
 	}
@@ -45,7 +48,7 @@ func Serve(ctx context.Context, c *client.Client, workflows []Definition, opts .
 			<-slots
 		case <-life.Done():
 		}
-		offered, err := persist(life, cfg.logger, func() ([]schemas.Offered, error) { return c.Poll(life, names, cap(slots)-len(slots)) })
+		offered, err := persist(life, cfg, func() ([]schemas.Offered, error) { return c.Poll(life, names, cap(slots)-len(slots)) })
 		if err != nil {
 			stop(err)
 		}
@@ -69,7 +72,7 @@ func Serve(ctx context.Context, c *client.Client, workflows []Definition, opts .
 }
 
 // persist repeats a call while its failure may pass.
-func persist[T any](ctx context.Context, logger *slog.Logger, call func() (T, error)) (T, error) {
+func persist[T any](ctx context.Context, cfg settings, call func() (T, error)) (T, error) {
 	for pause, faults := minPause, 0; ; pause = min(2*pause, maxPause) {
 		reply, err := call()
 		switch schemas.CodeOf(err) {
@@ -81,8 +84,10 @@ func persist[T any](ctx context.Context, logger *slog.Logger, call func() (T, er
 		default:
 			return reply, err
 		}
-		if ctx.Err() == nil {
-			logger.Warn("waiting for sandstate", "error", err)
+		if cfg.client.Closed() {
+			return reply, err
+		} else if ctx.Err() == nil {
+			cfg.logger.Warn("waiting for sandstate", "error", err)
 		}
 		if !wait.For(ctx, pause) {
 			return reply, context.Cause(ctx)

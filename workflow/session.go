@@ -17,7 +17,7 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-// partingGrace is how long a worker that is told to stop goes on writing.
+// partingGrace is how long a worker that is told to stop gives each of its last writes.
 const partingGrace = 5 * time.Second
 
 // session is a worker's work on a run under one claim.
@@ -29,9 +29,9 @@ type session struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	ending atomic.Pointer[ending]
-	// parting outlasts the worker's own context a little.
-	parting context.Context
-	lease   lease
+	// worker ends when the worker is told to stop.
+	worker context.Context
+	lease  lease
 	branches
 
 	// recorded has the newest record of each step, until the code reaches it.
@@ -54,29 +54,60 @@ func (s *session) end(why error, release *schemas.ReleaseRequest) error {
 	return context.Cause(s.ctx)
 }
 
-// take claims a run and works on it until the claim ends. It is no error that
-// another worker was first.
-func take(ctx context.Context, r *client.Run, w Definition, cfg settings) error {
-	parting, stop := context.WithCancel(context.WithoutCancel(ctx))
-	defer stop()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(partingGrace, stop) })()
+// outlast returns a context for one write. It ends partingGrace after ctx does, or after
+// now if that has ended.
+func outlast(ctx context.Context) (context.Context, context.CancelFunc) {
+	parting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	unwatch := context.AfterFunc(ctx, func() { time.AfterFunc(partingGrace, cancel) })
+	return parting, func() {
+		unwatch()
+		cancel()
+	}
+}
 
-	cfg.claim.Workflow = w.Name()
-	asked, key := time.Now(), client.IdempotencyKey(rand.Text())
-	claim, err := persist(ctx, cfg.logger, func() (*client.Claim, error) { return r.Claim(parting, cfg.claim, key) })
-	if code := schemas.CodeOf(err); code == schemas.CodeConflict || code == schemas.CodeNotFound {
-		return nil
-	} else if err != nil {
+// undated hides a worker's deadline from a run's code. Dialers and rate limiters fail by
+// a deadline before their context has ended, and that would become the step's outcome.
+type undated struct{ context.Context }
+
+func (undated) Deadline() (time.Time, bool) { return time.Time{}, false }
+
+// acquire claims a run. It returns nil if another worker was first, or if the name no
+// longer stands for a run of the workflow.
+func acquire(ctx context.Context, r *client.Run, workflow string, cfg settings) (*client.Claim, error) {
+	parting, stop := outlast(ctx)
+	defer stop()
+	cfg.claim.Workflow = workflow
+	key := client.IdempotencyKey(rand.Text())
+	claim, err := persist(ctx, cfg, func() (*client.Claim, error) { return r.Claim(parting, cfg.claim, key) })
+	switch schemas.CodeOf(err) {
+	case schemas.CodeConflict, schemas.CodeNotFound:
+		return nil, nil
+	case schemas.CodeInvalid:
+		run, unread := persist(ctx, cfg, func() (schemas.Run, error) { return r.Get(ctx) })
+		if schemas.CodeOf(unread) == schemas.CodeNotFound || (unread == nil && run.Workflow != workflow) {
+			return nil, nil
+		}
+	}
+	return claim, err
+}
+
+// take works on a run, if it can claim that, until the claim ends. It keeps the lease
+// until the code has returned, even once ctx has ended.
+func take(ctx context.Context, r *client.Run, w Definition, cfg settings) error {
+	asked := time.Now()
+	claim, err := acquire(ctx, r, w.Name(), cfg)
+	if claim == nil {
 		return err
 	}
 	failpoint.Count("worker-wrote")
-	s := &session{settings: cfg, run: r, claim: claim, parting: parting}
-	s.ctx, s.cancel = context.WithCancelCause(ctx)
+	s := &session{settings: cfg, run: r, claim: claim, worker: ctx}
+	s.ctx, s.cancel = context.WithCancelCause(undated{ctx})
 	defer s.cancel(nil)
 	s.branches.start(cfg.linger, func(awaiting []string) { _ = s.end(errSuspended, &schemas.ReleaseRequest{Awaiting: awaiting}) })
 	s.lease.extend(asked.Add(time.Duration(claim.Lease)))
 	var renewing sync.WaitGroup
-	renewing.Go(s.renew)
+	held, stop := context.WithCancel(context.WithoutCancel(ctx))
+	renewing.Go(func() { s.renew(held) })
 	defer renewing.Wait()
 	defer stop()
 
@@ -87,7 +118,8 @@ func take(ctx context.Context, r *client.Run, w Definition, cfg settings) error 
 }
 
 // execute returns nil once the run has finished. Otherwise the session has ended.
-func (s *session) execute(w Definition) error {
+func (s *session) execute(w Definition) (err error) {
+	defer s.contain(&err)
 	if s.claim.Unchecked {
 		if _, err := write(s.ctx, s, func() (any, error) { return nil, s.claim.Check(s.ctx) }); err != nil {
 			return err
@@ -138,7 +170,9 @@ func (s *session) release() {
 	if req == nil {
 		return
 	}
-	_, err := s.claim.Release(s.parting, *req)
+	parting, stop := outlast(s.worker)
+	defer stop()
+	_, err := s.claim.Release(parting, *req)
 	if failpoint.Count("worker-wrote"); err != nil && schemas.CodeOf(err) != schemas.CodeInterrupted {
 		s.logger.Warn("could not release a run", "run", s.run.Name(), "error", err)
 	}
@@ -159,7 +193,7 @@ func (s *session) contain(err *error) {
 
 // send makes a call until it is answered. Any error ends the session.
 func send[T any](ctx context.Context, s *session, call func() (T, error)) (T, error) {
-	reply, err := persist(ctx, s.logger, call)
+	reply, err := persist(ctx, s.settings, call)
 	switch {
 	case err == nil:
 		return reply, nil

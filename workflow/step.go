@@ -38,6 +38,9 @@ type call struct {
 // If the worker is lost before the outcome is recorded, fn is called again. Give [Key]
 // to whatever it changes, or use [AtMostOnce].
 //
+// A replay does not call fn, so the code after it must not rely on what fn does to in or
+// to variables: return that.
+//
 // An error from fn is recorded, and comes back as a *[Failure]. So does a result that
 // is not JSON or is over 16 MiB.
 func Step[In, Out any](ctx context.Context, name string, in In, fn func(context.Context, In) (Out, error), opts ...StepOption) (out Out, err error) {
@@ -134,7 +137,9 @@ func (c call) try(ctx context.Context, attempt int, fn func(context.Context) (an
 	// Once the session ends, only what can never be done again is worth recording.
 	writing := c.ctx
 	if c.req.AtMostOnce && err == nil {
-		writing = c.parting
+		var stop context.CancelFunc
+		writing, stop = outlast(c.worker)
+		defer stop()
 	} else if c.ctx.Err() != nil {
 		return step, context.Cause(c.ctx)
 	}

@@ -41,6 +41,9 @@ func Sleep(ctx context.Context, name string, d time.Duration) error {
 //
 // A signal answers the run's first wait for its name, unless it gives the id of a later
 // one. So in a loop, give each wait a name of its own.
+//
+// A signal without a value gives T's zero value. One that does not fit T blocks the run,
+// so take a [schemas.Value] from senders who may get it wrong.
 func Wait[T any](ctx context.Context, signal string, timeout time.Duration) (T, error) {
 	if timeout < 0 {
 		timeout = time.Nanosecond

@@ -26,6 +26,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/sandstate/sandstate/client"
 	"github.com/sandstate/sandstate/internal/protocol"
@@ -47,7 +48,7 @@ type Definition interface {
 
 // New defines a workflow. An error from fn fails the run for good.
 func New[In, Out any](name string, fn func(context.Context, In) (Out, error)) *Workflow[In, Out] {
-	return &Workflow[In, Out]{name, fn}
+	return &Workflow[In, Out]{strings.TrimSpace(name), fn}
 }
 
 // Name returns the workflow's name.
@@ -68,7 +69,7 @@ func decode[T any](v schemas.Value) (out T, err error) {
 // Start starts a run and leaves it to the workers. A known name gives that run, or
 // [schemas.CodeConflict] if that has another workflow, input or sandbox.
 func (w *Workflow[In, Out]) Start(ctx context.Context, c *client.Client, name string, in In, opts ...Option) (schemas.Run, error) {
-	req := configure(opts).start
+	req := configure(c, opts).start
 	input, err := protocol.Marshal(in)
 	if err != nil {
 		return schemas.Run{}, schemas.Errorf(schemas.CodeInvalid, "the input of run %q is not JSON: %v", name, err)
@@ -79,22 +80,30 @@ func (w *Workflow[In, Out]) Start(ctx context.Context, c *client.Client, name st
 
 // Run starts a run or finds the one that has the name, and then is like [Workflow.Resume].
 func (w *Workflow[In, Out]) Run(ctx context.Context, c *client.Client, name string, in In, opts ...Option) (out Out, err error) {
+	cfg := configure(c, opts)
+	if err := cfg.checkClaim(w.name); err != nil {
+		return out, err
+	}
 	run, err := w.Start(ctx, c, name, in, opts...)
 	if err != nil {
 		return out, err
 	}
-	return w.work(ctx, c.Run(name), run, configure(opts))
+	return w.work(ctx, c.Run(name), run, cfg)
 }
 
 // Resume works on a run in this process whenever no other worker does, and returns
 // as [Workflow.Result] does. A run that is blocked gets one more try first. If ctx
 // ends, the run is left ready for another worker.
 func (w *Workflow[In, Out]) Resume(ctx context.Context, c *client.Client, name string, opts ...Option) (out Out, err error) {
+	cfg := configure(c, opts)
+	if err := cfg.checkClaim(w.name); err != nil {
+		return out, err
+	}
 	run, err := c.Run(name).Get(ctx)
 	if err != nil {
 		return out, err
 	}
-	return w.work(ctx, c.Run(name), run, configure(opts))
+	return w.work(ctx, c.Run(name), run, cfg)
 }
 
 func (w *Workflow[In, Out]) work(ctx context.Context, r *client.Run, run schemas.Run, cfg settings) (out Out, err error) {
@@ -125,7 +134,7 @@ func (w *Workflow[In, Out]) work(ctx context.Context, r *client.Run, run schemas
 // Result waits for a run without working on it. The error is a *[Failure] if it has
 // failed, a *[Blocked] if it is blocked, and [ErrCancelled] if it was cancelled.
 func (w *Workflow[In, Out]) Result(ctx context.Context, c *client.Client, name string) (out Out, err error) {
-	run, err := await(ctx, c.Run(name), configure(nil), func(s schemas.RunState) bool { return s.Finished() || s == schemas.RunBlocked })
+	run, err := await(ctx, c.Run(name), configure(c, nil), func(s schemas.RunState) bool { return s.Finished() || s == schemas.RunBlocked })
 	if err != nil {
 		return out, err
 	}
@@ -133,7 +142,7 @@ func (w *Workflow[In, Out]) Result(ctx context.Context, c *client.Client, name s
 }
 
 func await(ctx context.Context, r *client.Run, cfg settings, done func(schemas.RunState) bool) (schemas.Run, error) {
-	return persist(ctx, cfg.logger, func() (schemas.Run, error) { return r.Await(ctx, done) })
+	return persist(ctx, cfg, func() (schemas.Run, error) { return r.Await(ctx, done) })
 }
 
 func outcomeOf[Out any](run schemas.Run) (out Out, err error) {
