@@ -35,6 +35,21 @@ func TestServiceTextCannotControlTheTerminal(t *testing.T) {
 		"formatversion":1,"sequence":"007","datacontenttype":"application/json","data":{"file":{"path":"/\u001b[2J\n","size":2048}}}`
 	v := schemas.Volume{Name: hostile, State: hostile, Path: hostile, Detail: hostile}
 	image := schemas.Image{Name: hostile, Origin: &schemas.Origin{Sandbox: hostile}}
+	call, failure := schemas.Call{Kind: hostile, Name: hostile, Input: hostile, InputDigest: hostile}, &schemas.Failure{Message: hostile}
+	step := schemas.Step{ID: hostile, Call: call, State: hostile, Outcome: schemas.Outcome{Result: schemas.Value(hostile)}}
+	run := schemas.Run{
+		Name: hostile, Workflow: hostile, State: hostile, Sandbox: hostile, Worker: hostile, Labels: s.Labels, Open: []schemas.Step{step},
+		Origin: &schemas.RunOrigin{Run: hostile}, Input: step.Result, Outcome: schemas.Outcome{Result: step.Result, Failure: failure},
+	}
+	blocked := schemas.Run{Block: &schemas.Block{Reason: hostile, Detail: hostile, Step: hostile, Recorded: &call, Replayed: &call, Message: hostile}}
+	entries := []schemas.Entry{
+		{Run: hostile, Type: schemas.EventSettled, Actor: hostile, Snapshot: hostile, Step: &step},
+		{Step: &schemas.Step{State: schemas.StepFailed, Outcome: schemas.Outcome{Failure: failure}}},
+		{Step: &schemas.Step{Call: schemas.Call{Kind: schemas.StepExec}, Outcome: schemas.Outcome{Result: schemas.Value(`{"id":"p","exit_code":0,"stdout":"\u001b[2J\nx"}`)}}},
+		{Type: schemas.EventClaimed, Worker: hostile},
+		{Type: hostile, Signal: hostile, Actor: hostile, Waived: []string{hostile}, Conditions: []schemas.ConditionResult{{Kind: hostile, Name: hostile}}},
+		{Block: blocked.Block},
+	}
 	var out strings.Builder
 	for _, tc := range []struct {
 		lines int
@@ -66,6 +81,12 @@ func TestServiceTextCannotControlTheTerminal(t *testing.T) {
 		{3, func() error {
 			return Usage(&out, schemas.UsageList{Sandboxes: []schemas.Usage{{Name: hostile, Damage: hostile}}})
 		}},
+		{3, func() error { return Runs(&out, schemas.RunList{Runs: []schemas.Run{run, blocked}}) }},
+		{14, func() error { return Run(&out, run) }},
+		{10, func() error { return Run(&out, blocked) }},
+		{1, func() error { return RunState(&out, run) }},
+		{1, func() error { return RunState(&out, blocked) }},
+		{7, func() error { return Timeline(&out, "", entries) }},
 	} {
 		out.Reset()
 		require.NoError(t, tc.write())

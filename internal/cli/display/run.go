@@ -154,14 +154,16 @@ func stepDetail(e schemas.Entry) string {
 	switch {
 	case s.Kind == schemas.StepCheck || s.Kind == schemas.StepGoal:
 		return "declared " + s.Input
+	case s.State == schemas.StepRunning:
+		text = "began " + value(schemas.Value(s.Input))
+	case s.State == schemas.StepDue:
+		text = fmt.Sprintf("attempt %d is due", s.Attempt)
 	case s.Failure != nil && !s.State.Ended():
 		text = fmt.Sprintf("attempt %d failed: %s; next at %s", s.Attempt-1, protocol.Cut(s.Failure.Message, shownValue), stamp(s.Until))
 	case s.Failure != nil:
 		text += ": " + protocol.Cut(s.Failure.Message, shownValue)
 	case !s.Until.IsZero():
 		text += " until " + stamp(s.Until)
-	case s.State == schemas.StepRunning:
-		text = "began " + value(schemas.Value(s.Input))
 	case s.ResultPieces > 0:
 		text += ", with a large result"
 	default:
