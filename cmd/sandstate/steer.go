@@ -13,7 +13,8 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-const aboutJSON = `JSON may also be - for stdin, or @FILE. Plain words are taken as a string.`
+const aboutJSON = `JSON may also be - for stdin, or @FILE. Plain words are taken as a string.
+Put -- before a negative number.`
 
 // steer sends a request that changes a run, and prints the state that results.
 func steer[Request any](ctx context.Context, a *app, doing, name string, req Request,
@@ -66,7 +67,7 @@ func (a *app) runSignal() *cobra.Command {
 		Short: "Answer a run's wait",
 		Long: `Answer a run's first wait for a signal, now or when the run gets there. The same
 answer again does nothing, and another is refused. A later wait for the same signal
-needs --step.
+needs --step. Without JSON the answer is null.
 
 ` + aboutJSON,
 		Example: `  sandstate run signal task-17 approval '{"ok":true}'
@@ -76,7 +77,9 @@ needs --step.
 			if req.Value, err = optionalJSON(args, 2); err != nil {
 				return err
 			}
-			req.Name = args[1]
+			if req.Name = args[1]; cmd.Flags().Changed("step") && strings.TrimSpace(req.Step) == "" {
+				return usage(cmd, "--step is empty: give a wait's id")
+			}
 			return steer(cmd.Context(), a, "signalling", args[0], req, (*client.Run).Signal)
 		},
 	}

@@ -16,16 +16,17 @@ import (
 // JSON reads an argument that is JSON, or "-" for stdin, or @FILE. Text that no JSON
 // begins like is a string, since a shell takes the quotes off "yes".
 func JSON(arg string, stdin io.Reader) (schemas.Value, error) {
-	data, err := []byte(arg), error(nil)
+	data := []byte(arg)
 	if path, isFile := strings.CutPrefix(arg, "@"); isFile {
-		var f *os.File
-		if f, err = os.Open(path); err != nil {
-			return nil, schemas.Errorf(schemas.CodeInvalid, "cannot read the value: %v", err)
+		f, err := os.Open(path)
+		if err != nil {
+			return nil, schemas.Errorf(schemas.CodeInvalid, `cannot read the value: %v; write text that starts with @ like '"some text"'`, err)
 		}
 		defer f.Close()
 		stdin, arg = f, "-"
 	}
 	if arg == "-" {
+		var err error
 		// UTF-16 takes twice the room.
 		if data, err = io.ReadAll(io.LimitReader(stdin, 2*protocol.MaxBody+1)); err != nil {
 			return nil, schemas.Errorf(schemas.CodeInvalid, "cannot read the value: %v", err)
@@ -46,5 +47,5 @@ func JSON(arg string, stdin io.Reader) (schemas.Value, error) {
 	case strings.IndexAny(text, `{["'“‘`) != 0:
 		return protocol.Marshal(text)
 	}
-	return nil, schemas.Errorf(schemas.CodeInvalid, `the value is not JSON: %v; write it like '{"ok":true}'`, json.Unmarshal(data, new(any)))
+	return nil, schemas.Errorf(schemas.CodeInvalid, `the value is not JSON: %v; write it like '{"ok":true}' or '"some text"'`, json.Unmarshal(data, new(any)))
 }

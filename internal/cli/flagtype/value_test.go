@@ -30,3 +30,10 @@ func TestJSONIsTakenAsPeopleTypeAndSaveIt(t *testing.T) {
 	_, err := flagtype.JSON("@/dev/zero", nil)
 	require.Equal(t, schemas.CodeTooLarge, schemas.CodeOf(err))
 }
+
+func TestTextThatIsMistakenForJSONOrAFileIsToldHowToQuoteIt(t *testing.T) {
+	for _, typed := range []string{"[WIP] fix the build", "@alice has approved"} {
+		_, err := flagtype.JSON(typed, nil)
+		require.ErrorContains(t, err, `'"some text"'`)
+	}
+}
