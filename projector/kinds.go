@@ -11,6 +11,7 @@ import (
 	"github.com/sandstate/sandstate/internal/run"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/streams"
+	"github.com/sandstate/sandstate/internal/table"
 	"github.com/sandstate/sandstate/internal/volume"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -38,6 +39,8 @@ func newKinds(js jetstream.JetStream) kinds {
 				log:      events.NewLog(js, run.Apply),
 				describe: func(s run.State, a schemas.Address) any { return s.Describe(a) },
 			}),
+			schemas.KindStore: newBucket(js, schemas.StoreBucket, &model[table.State]{log: events.NewLog(js, table.Apply), describe: table.State.Describe}),
+			schemas.KindDrive: newBucket(js, schemas.DriveBucket, &model[table.State]{log: events.NewLog(js, table.Apply), describe: table.State.Describe}),
 		},
 		rest: &model[json.RawMessage]{
 			log: events.NewLog(js, func(json.RawMessage, events.Event) (json.RawMessage, error) { return nil, nil }),

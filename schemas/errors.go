@@ -12,6 +12,7 @@ type Code string
 // The error codes. A later release may add more.
 const (
 	CodeInvalid       Code = "invalid"
+	CodeForbidden     Code = "forbidden"
 	CodeNotFound      Code = "not_found"
 	CodeAlreadyExists Code = "already_exists"
 	CodeConflict      Code = "conflict"

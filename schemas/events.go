@@ -130,6 +130,8 @@ type Spec struct {
 	EnvNames   []string          `json:"env_names,omitempty"`
 	Env        string            `json:"env,omitempty" jsonschema:"the object that holds the values"`
 	Volumes    []Attachment      `json:"volumes,omitempty" jsonschema:"in the order of their disks"`
+	Drives     []DriveMount      `json:"drives,omitempty"`
+	Stores     []string          `json:"stores,omitempty"`
 	Origin     *Origin           `json:"origin,omitempty"`
 	Idle       Idle              `json:"idle,omitempty" jsonschema:"never if absent"`
 	Standby    Standby           `json:"standby,omitempty" jsonschema:"forever if absent"`

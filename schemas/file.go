@@ -19,6 +19,8 @@ type WriteRequest struct {
 type WriteReply struct {
 	Path string `json:"path"`
 	Size int64  `json:"size" jsonschema:"bytes received so far"`
+	// Conflict is only ever set by a drive.
+	Conflict bool `json:"conflict,omitempty" jsonschema:"another writer changed the drive's file meanwhile, so path is a new file beside it"`
 }
 
 // ReadRequest reads one piece of a file, or of a folder as a tar.
@@ -40,6 +42,7 @@ type ReadReply struct {
 	Size       int64     `json:"size" jsonschema:"of the whole file"`
 	Mode       uint32    `json:"mode"`
 	ModifiedAt time.Time `json:"modified_at"`
+	Version    uint64    `json:"version,omitempty" jsonschema:"of a drive's file: it changes whenever the contents do"`
 	Dir        bool      `json:"dir,omitempty" jsonschema:"the path is a folder; without tar there is no data"`
 }
 

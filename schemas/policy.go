@@ -97,6 +97,10 @@ type SetRequest struct {
 	RemoveEnv    []string          `json:"remove_env,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty" jsonschema:"added"`
 	RemoveLabels []string          `json:"remove_labels,omitempty"`
+	Drives       []DriveMount      `json:"drives,omitempty" jsonschema:"added or moved, at once"`
+	RemoveDrives []string          `json:"remove_drives,omitempty"`
+	Stores       []string          `json:"stores,omitempty" jsonschema:"added, at once"`
+	RemoveStores []string          `json:"remove_stores,omitempty"`
 	Durability   Durability        `json:"durability,omitempty" jsonschema:"step or interval"`
 	Idle         Idle              `json:"idle,omitempty" jsonschema:"a duration, or never"`
 	Standby      Standby           `json:"standby,omitempty" jsonschema:"a duration, or forever"`

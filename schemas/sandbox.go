@@ -86,6 +86,8 @@ type Sandbox struct {
 	StopsAt    time.Time         `json:"stops_at,omitzero" jsonschema:"when its standby ends, if it is paused"`
 	EnvNames   []string          `json:"env_names,omitempty" jsonschema:"the values are never shown"`
 	Volumes    []Mount           `json:"volumes,omitempty"`
+	Drives     []DriveMount      `json:"drives,omitempty"`
+	Stores     []string          `json:"stores,omitempty" jsonschema:"those that it can reach from inside"`
 	Origin     *Origin           `json:"origin,omitempty" jsonschema:"set if it is a fork"`
 	Snapshot   *Snapshot         `json:"snapshot,omitempty" jsonschema:"the newest committed snapshot"`
 	CreatedAt  time.Time         `json:"created_at"`
@@ -107,6 +109,8 @@ type CreateRequest struct {
 	Labels     map[string]string `json:"labels,omitempty" jsonschema:"at most 64, with keys and values of up to 256 bytes"`
 	Durability Durability        `json:"durability,omitempty" jsonschema:"step (default) or interval"`
 	Volumes    []Mount           `json:"volumes,omitempty" jsonschema:"at most 8"`
+	Drives     []DriveMount      `json:"drives,omitempty" jsonschema:"at most 16"`
+	Stores     []string          `json:"stores,omitempty" jsonschema:"those that it can reach from inside; at most 64"`
 	Idle       Idle              `json:"idle,omitempty" jsonschema:"pause it once it has been idle this long, or never; default 5m"`
 	Standby    Standby           `json:"standby,omitempty" jsonschema:"stop it once it has been paused this long; default forever"`
 	Egress     Egress            `json:"egress,omitempty" jsonschema:"none, open (default), or a list of names, *.domains and CIDRs"`

@@ -10,7 +10,7 @@ import "fmt"
 
 // Version is the revision of the protocol that this agent speaks. It rises
 // whenever a method or a field is added.
-const Version = 3
+const Version = 4
 
 // VersionVolumes is the first revision whose agent mounts Init.Volumes. An
 // earlier one skips that field, so the host has to ask first.
@@ -75,6 +75,8 @@ const (
 	MethodSend       Method = 28 // SendRequest, SendResult
 	MethodReceive    Method = 29 // ReceiveRequest, Received
 	MethodDisconnect Method = 30 // DisconnectRequest, Empty
+
+	MethodExchange Method = 31 // Exchange, Call
 )
 
 var methodNames = [...]string{
@@ -86,6 +88,7 @@ var methodNames = [...]string{
 	MethodResize: "resize", MethodStat: "stat", MethodList: "list", MethodChange: "change",
 	MethodPacketsOut: "packets out", MethodPacketsIn: "packets in", MethodNetwork: "network",
 	MethodConnect: "connect", MethodSend: "send", MethodReceive: "receive", MethodDisconnect: "disconnect",
+	MethodExchange: "exchange",
 }
 
 func (m Method) String() string {
@@ -126,6 +129,10 @@ type Init struct {
 	// Unattended lists processes whose output nobody waits for here, as in a fork.
 	// They are lossless no longer.
 	Unattended []string `msgpack:"unattended,omitempty"`
+	// Drives are all that it is to have mounted.
+	Drives []Drive `msgpack:"drives,omitempty"`
+	// Window is the number of the disk that is one, or zero.
+	Window int `msgpack:"window,omitempty"`
 }
 
 // Clock is the time to set, in nanoseconds since 1970.

@@ -26,6 +26,8 @@ type Manifest struct {
 	// Memory and Device, the VMM's own state, are empty if only disks were saved.
 	Memory objectstore.Blob `msgpack:"memory"`
 	Device []byte           `msgpack:"device,omitempty"`
+	// Window says that the machine of Device has a disk after Disks, for reads of drives.
+	Window bool `msgpack:"window,omitempty"`
 	// Volumes describes the disks after the root.
 	Volumes []Volume `msgpack:"volumes,omitempty"`
 	// Processes lists those that exec started and that run in Memory. Without that

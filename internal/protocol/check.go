@@ -73,7 +73,8 @@ func Normalize(v any) error {
 		return cmp.Or(checkPath("path", r.Path), checkOffset(r.Offset),
 			checkTransfer(r.Transfer, r.Tar), normalizeLimit(&r.Limit, schemas.MaxPiece))
 	}
-	return cmp.Or(normalizeState(v), normalizePolicy(v), normalizeTerminal(v), normalizeFile(v), normalizePort(v), normalizeImport(v), normalizeRun(v))
+	return cmp.Or(normalizeState(v), normalizePolicy(v), normalizeTerminal(v), normalizeFile(v), normalizePort(v), normalizeImport(v), normalizeRun(v),
+		normalizeStore(v), normalizeDrive(v))
 }
 
 func normalizeCreate(r *schemas.CreateRequest) error {
@@ -87,7 +88,8 @@ func normalizeCreate(r *schemas.CreateRequest) error {
 	}
 	r.Durability, r.Egress = cmp.Or(r.Durability, schemas.DurabilityStep), cmp.Or(r.Egress, schemas.EgressOpen)
 	r.Idle, r.Standby = cmp.Or(r.Idle, defaultIdle), cmp.Or(r.Standby, schemas.StandbyForever)
-	return cmp.Or(schemas.CheckName("image", r.Image), checkOptional(schemas.KindHost, r.Host), CheckLabels(r.Labels), checkEnv(r.Env, 0), normalizeMounts(r.Volumes))
+	return cmp.Or(schemas.CheckName("image", r.Image), checkOptional(schemas.KindHost, r.Host), CheckLabels(r.Labels), checkEnv(r.Env, 0),
+		normalizeMounts(r.Volumes), normalizeDrives(r.Drives, r.Volumes), normalizeStores(&r.Stores))
 }
 
 // wholeMiB rounds up, except for sizes so absurd that the sum would overflow.

@@ -38,7 +38,7 @@ func normalizeSet(r *schemas.SetRequest) error {
 		checkShape(cmp.Or(r.CPUs, 1), cmp.Or(r.Memory, MinMemory), r.Disk),
 		normalizeDurability(&r.Durability), normalizeTimers(&r.Idle, &r.Standby), normalizeEgress(&r.Egress),
 		CheckEnv(r.Env), normalizeRemovals("variable", r.Env, &r.RemoveEnv),
-		CheckLabels(r.Labels), normalizeRemovals("label", r.Labels, &r.RemoveLabels))
+		CheckLabels(r.Labels), normalizeRemovals("label", r.Labels, &r.RemoveLabels), normalizeSharedChanges(r))
 	r.Env, r.Labels = nilIfEmpty(r.Env), nilIfEmpty(r.Labels)
 	if err == nil && reflect.ValueOf(*r).IsZero() {
 		return invalid("there is nothing to set: name a field, such as idle or egress")
@@ -97,4 +97,25 @@ func normalizeTimers(idle *schemas.Idle, standby *schemas.Standby) error {
 		}
 	}
 	return nil
+}
+
+// Canonical returns a normalized request as its digest has it. Digests are stored, and a
+// retry may span an upgrade, so a field that a request gains is left out while it has its
+// default.
+func Canonical(request any) any {
+	r, ok := request.(*schemas.CreateRequest)
+	if !ok {
+		return request
+	}
+	short := *r
+	clearIf(&short.Idle, defaultIdle)
+	clearIf(&short.Standby, schemas.StandbyForever)
+	clearIf(&short.Egress, schemas.EgressOpen)
+	return &short
+}
+
+func clearIf[T comparable](field *T, usual T) {
+	if *field == usual {
+		*field = *new(T)
+	}
 }

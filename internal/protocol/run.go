@@ -100,7 +100,7 @@ func normalizeStart(r *schemas.StartRequest) error {
 		}
 		// The defaults are left to the create, since an image may have its own.
 		create := *r.CreateSandbox
-		create.Volumes = slices.Clone(create.Volumes)
+		create.Volumes, create.Drives = slices.Clone(create.Volumes), slices.Clone(create.Drives)
 		if err := normalizeCreate(&create); err != nil {
 			return err
 		}

@@ -132,16 +132,20 @@ func normalizeMounts(mounts []schemas.Mount) error {
 }
 
 func normalizeMount(m *schemas.Mount) error {
-	if err := cmp.Or(checkNamed(schemas.KindVolume, m.Volume), tooLarge("bytes in a volume's path", len(m.Path), maxMountPath)); err != nil {
+	return normalizeMountPoint(schemas.KindVolume, m.Volume, &m.Path)
+}
+
+func normalizeMountPoint(kind, name string, at *string) error {
+	if err := cmp.Or(checkNamed(kind, name), tooLarge("bytes in a "+kind+"'s path", len(*at), maxMountPath)); err != nil {
 		return err
 	}
-	if !path.IsAbs(m.Path) || strings.ContainsFunc(m.Path, unicode.IsControl) {
-		return invalid("volume %q needs an absolute path with no control characters, such as /data, not %q", m.Volume, m.Path)
+	if !path.IsAbs(*at) || strings.ContainsFunc(*at, unicode.IsControl) {
+		return invalid("%s %q needs an absolute path with no control characters, such as /data, not %q", kind, name, *at)
 	}
-	m.Path = path.Clean(m.Path)
-	top, _, _ := strings.Cut(m.Path[1:], "/")
-	if slices.Contains([]string{"", "dev", "proc", "sys"}, top) || m.Path == "/run" {
-		return invalid("a volume cannot go at %q, which the guest needs for itself", m.Path)
+	*at = path.Clean(*at)
+	top, _, _ := strings.Cut((*at)[1:], "/")
+	if slices.Contains([]string{"", "dev", "proc", "sys"}, top) || *at == "/run" || strings.HasPrefix(*at+"/", "/run/sandstate/") {
+		return invalid("a %s cannot go at %q, which the guest needs for itself", kind, *at)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ func verb[Request, Reply any](kind, name string, keyed bool, doc string) Verb {
 }
 
 // Verbs lists every command.
-var Verbs = slices.Concat(sandboxVerbs, terminalVerbs, fileVerbs, portVerbs, volumeVerbs, importVerbs, runVerbs, otherVerbs)
+var Verbs = slices.Concat(sandboxVerbs, terminalVerbs, fileVerbs, portVerbs, volumeVerbs, importVerbs, runVerbs, storeVerbs, driveVerbs, otherVerbs)
 
 var sandboxVerbs = []Verb{
 	verb[schemas.CreateRequest, schemas.Sandbox](schemas.KindSandbox, schemas.VerbCreate, true, "Create a sandbox and boot it."),

@@ -21,6 +21,10 @@ func (s State) Configure(name string, req schemas.SetRequest) (schemas.Spec, err
 	spec.Durability, spec.Egress = cmp.Or(req.Durability, spec.Durability), cmp.Or(req.Egress, spec.Egress)
 	spec.Idle, spec.Standby = cmp.Or(req.Idle, spec.Idle), cmp.Or(req.Standby, spec.Standby)
 	spec.Labels = Edit(spec.Labels, req.Labels, req.RemoveLabels)
+	spec.Stores = slices.Compact(slices.Sorted(slices.Values(slices.DeleteFunc(slices.Concat(spec.Stores, req.Stores), func(name string) bool {
+		return slices.Contains(req.RemoveStores, name)
+	}))))
+	spec.Drives = editDrives(spec.Drives, req.Drives, req.RemoveDrives)
 	switch err := s.CheckExists(name); {
 	case err != nil:
 		return spec, err
@@ -43,6 +47,18 @@ func Edit(old, added map[string]string, removed []string) map[string]string {
 	}
 	if len(edited) == 0 {
 		return nil
+	}
+	return edited
+}
+
+// editDrives returns a changed copy, in the old order, or nil if that is empty.
+func editDrives(old, added []schemas.DriveMount, removed []string) (edited []schemas.DriveMount) {
+	for _, d := range slices.Concat(old, added) {
+		if i := slices.IndexFunc(edited, func(e schemas.DriveMount) bool { return e.Drive == d.Drive }); i >= 0 {
+			edited[i] = d
+		} else if !slices.Contains(removed, d.Drive) {
+			edited = append(edited, d)
+		}
 	}
 	return edited
 }

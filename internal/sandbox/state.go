@@ -179,6 +179,7 @@ func (s State) Describe(address schemas.Address) schemas.Sandbox {
 		Durability: s.Spec.Durability, EnvNames: s.Spec.EnvNames, CreatedAt: s.CreatedAt, UpdatedAt: s.UpdatedAt,
 		Origin: s.Spec.Origin, Idle: cmp.Or(s.Spec.Idle, schemas.IdleNever), Standby: cmp.Or(s.Spec.Standby, schemas.StandbyForever),
 		Egress: cmp.Or(s.Spec.Egress, schemas.EgressNone), HeldUntil: s.HeldUntil, StopsAt: s.StopsAt(),
+		Drives: s.Spec.Drives, Stores: s.Spec.Stores,
 	}
 	for _, a := range s.Spec.Volumes {
 		out.Volumes = append(out.Volumes, a.Mount)

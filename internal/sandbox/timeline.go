@@ -19,3 +19,10 @@ func (t Timeline) after(e events.Event, d schemas.SandboxEvent) Timeline {
 	}
 	return t
 }
+
+// Remembers reports whether the guest's memory is still that of an epoch, as it last was.
+// A guest takes its locks on drives again in every epoch, before the log says that it runs.
+func (s State) Remembers(uid string, epoch uint64) bool {
+	paused := s.Status == schemas.StatePaused && s.LastOwner.Epoch == epoch && uint64(s.Timeline) <= s.Snapshot.Through
+	return s.Exists() && s.UID == uid && (s.Owner.Epoch == epoch || paused)
+}

@@ -1,6 +1,6 @@
-// Package seal keeps a run's payloads out of the log's sight. A small one is
+// Package seal keeps payloads out of the log's sight. A small one is
 // encrypted into its event, under a key that lives in an object, and a large one
-// goes to objects. Erasing a run's objects thus erases both, and a small step
+// goes to objects. Erasing an aggregate's objects thus erases both, and a small step
 // costs one write.
 package seal
 
@@ -88,6 +88,28 @@ func (v *Vault) key(ctx context.Context, id string) (key, error) {
 	return k, nil
 }
 
+// Encrypt appends data to out, sealed with a secret.
+func (v *Vault) Encrypt(ctx context.Context, secret string, out, data []byte) ([]byte, error) {
+	k, err := v.key(ctx, secret)
+	if err != nil {
+		return nil, err
+	}
+	return k.aead.Seal(out, nil, data, nil), nil
+}
+
+// Decrypt undoes [Vault.Encrypt].
+func (v *Vault) Decrypt(ctx context.Context, secret string, sealed []byte) ([]byte, error) {
+	k, err := v.key(ctx, secret)
+	if err != nil {
+		return nil, err
+	}
+	data, err := k.aead.Open(nil, nil, sealed, nil)
+	if err != nil {
+		return nil, schemas.Errorf(schemas.CodeCorrupt, "a payload does not open with secret %s", secret)
+	}
+	return data, nil
+}
+
 // Ring is the secrets of one run's history, its own last. A sealed payload starts
 // with the index of its secret, which is the same in every fork.
 type Ring struct {
@@ -104,11 +126,9 @@ func (r Ring) Seal(ctx context.Context, owner string, v any) (*schemas.Payload, 
 	var p schemas.Payload
 	if len(data) <= MaxSealed {
 		own := len(r.Secrets) - 1
-		k, err := r.key(ctx, r.Secrets[own])
-		if err != nil {
+		if p.Sealed, err = r.Encrypt(ctx, r.Secrets[own], []byte{byte(own)}, data); err != nil {
 			return nil, err
 		}
-		p.Sealed = k.aead.Seal([]byte{byte(own)}, nil, data, nil)
 		return &p, nil
 	}
 	for piece := range slices.Chunk(data, schemas.MaxPiece) {
@@ -137,16 +157,7 @@ func (r Ring) Bytes(ctx context.Context, p schemas.Payload) ([]byte, error) {
 	if len(p.Sealed) == 0 || int(p.Sealed[0]) >= len(r.Secrets) {
 		return nil, schemas.Errorf(schemas.CodeCorrupt, "a payload names no secret of its run")
 	}
-	id := r.Secrets[p.Sealed[0]]
-	k, err := r.key(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	data, err := k.aead.Open(nil, nil, p.Sealed[1:], nil)
-	if err != nil {
-		return nil, schemas.Errorf(schemas.CodeCorrupt, "a payload does not open with secret %s", id)
-	}
-	return data, nil
+	return r.Decrypt(ctx, r.Secrets[p.Sealed[0]], p.Sealed[1:])
 }
 
 // Open decodes a payload into v. A nil one leaves v as it is.

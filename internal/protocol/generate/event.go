@@ -108,6 +108,30 @@ var runEvents = []eventType{
 	{schemas.EventReset, []string{"detail"}},
 }
 
+var tableEvents = []eventType{
+	{schemas.EventCreated, []string{"secret", "index"}},
+	{schemas.EventIndexed, []string{"index"}},
+	{schemas.EventSwept, nil},
+	{schemas.EventDeleted, nil},
+	{schemas.EventReset, []string{"detail"}},
+}
+
+var storeEvents = append([]eventType{
+	{schemas.EventKeyWritten, []string{"key", "rows"}},
+	{schemas.EventKeyAppended, []string{"key", "length", "rows"}},
+	{schemas.EventKeyDeleted, []string{"key", "rows"}},
+}, tableEvents...)
+
+var driveEvents = append([]eventType{
+	{schemas.EventFileCreated, []string{"path", "totals", "rows"}},
+	{schemas.EventFileWritten, []string{"path", "totals", "rows"}},
+	{schemas.EventFileConflicted, []string{"path", "to", "totals", "rows"}},
+	{schemas.EventFileChanged, []string{"path", "totals", "rows"}},
+	{schemas.EventFileMoved, []string{"path", "to", "totals", "rows"}},
+	{schemas.EventFileRemoved, []string{"path", "totals", "rows"}},
+	{schemas.EventLocksChanged, []string{"path", "totals", "rows"}},
+}, tableEvents...)
+
 // describeEvent adds to an envelope's schema what its Go type cannot say.
 func describeEvent(s *schema, kind string, types []eventType) {
 	p := s.Properties

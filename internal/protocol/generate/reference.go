@@ -69,6 +69,10 @@ func reference(all map[string]*schema) []byte {
 	p.table(all["image.event.json"].Properties["data"], "Always")
 	p.printf("\n## Run events\n")
 	p.table(all["run.event.json"].Properties["data"], "Always")
+	p.printf("\n## Store events\n")
+	p.table(all["store.event.json"].Properties["data"], "Always")
+	p.printf("\n## Drive events\n")
+	p.table(all["drive.event.json"].Properties["data"], "Always")
 	return p.Bytes()
 }
 
@@ -102,6 +106,10 @@ var listed = map[string]string{
 	"The reply to volume list":         link(reflect.TypeFor[schemas.Volume]()),
 	"The reply to run list":            link(reflect.TypeFor[schemas.Run]()),
 	"The reply to run events":          "[event](#run-events)",
+	"The reply to store list":          link(reflect.TypeFor[schemas.Store]()),
+	"The reply to store range":         link(reflect.TypeFor[schemas.StoreEntry]()),
+	"The reply to store keys":          link(reflect.TypeFor[schemas.StoreEntry]()),
+	"The reply to drive list":          link(reflect.TypeFor[schemas.Drive]()),
 	"The reply to image list":          link(reflect.TypeFor[schemas.Image]()),
 }
 

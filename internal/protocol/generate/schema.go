@@ -43,6 +43,10 @@ func allSchemas() (map[string]*schema, error) {
 		"volume.event.json":  {reflect.TypeFor[envelope[schemas.VolumeEvent]](), outbound, "An event of a volume"},
 		"run.json":           {reflect.TypeFor[schemas.Run](), outbound, "A value in the KV bucket " + schemas.RunBucket},
 		"run.event.json":     {reflect.TypeFor[envelope[schemas.RunEvent]](), outbound, "An event of a run"},
+		"store.json":         {reflect.TypeFor[schemas.Store](), outbound, "A value in the KV bucket " + schemas.StoreBucket},
+		"store.event.json":   {reflect.TypeFor[envelope[schemas.StoreEvent]](), outbound, "An event of a store"},
+		"drive.json":         {reflect.TypeFor[schemas.Drive](), outbound, "A value in the KV bucket " + schemas.DriveBucket},
+		"drive.event.json":   {reflect.TypeFor[envelope[schemas.DriveEvent]](), outbound, "An event of a drive"},
 		"image.event.json":   {reflect.TypeFor[envelope[schemas.ImageEvent]](), outbound, "An event of an image"},
 	}
 	for _, v := range protocol.Verbs {
@@ -63,6 +67,8 @@ func allSchemas() (map[string]*schema, error) {
 	describeEvent(all["image.event.json"], schemas.KindImage, imageEvents)
 	describeEvent(all["volume.event.json"], schemas.KindVolume, volumeEvents)
 	describeEvent(all["run.event.json"], schemas.KindRun, runEvents)
+	describeEvent(all["store.event.json"], schemas.KindStore, storeEvents)
+	describeEvent(all["drive.event.json"], schemas.KindDrive, driveEvents)
 	return all, nil
 }
 
@@ -86,7 +92,7 @@ func leaves(d direction) map[reflect.Type]*schema {
 		reflect.TypeFor[schemas.ProcessState](): known(schemas.ProcessRunning, schemas.ProcessExited, schemas.ProcessInterrupted),
 		reflect.TypeFor[schemas.State](): known(schemas.StateNone, schemas.StateRunning, schemas.StatePaused,
 			schemas.StateStopped, schemas.StateDeleted, schemas.StateAvailable, schemas.StateAttached),
-		reflect.TypeFor[schemas.Code](): known(schemas.CodeInvalid, schemas.CodeNotFound, schemas.CodeAlreadyExists,
+		reflect.TypeFor[schemas.Code](): known(schemas.CodeInvalid, schemas.CodeForbidden, schemas.CodeNotFound, schemas.CodeAlreadyExists,
 			schemas.CodeConflict, schemas.CodeTooLarge, schemas.CodeNoCapacity, schemas.CodeIncompatible, schemas.CodeCorrupt,
 			schemas.CodeStorageFull, schemas.CodeInterrupted, schemas.CodeUnavailable, schemas.CodeInternal),
 	}
