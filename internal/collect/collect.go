@@ -22,6 +22,7 @@ import (
 	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/runlog"
 	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/internal/table"
 	"github.com/sandstate/sandstate/internal/tag"
 	"github.com/sandstate/sandstate/objectstore"
 	"github.com/sandstate/sandstate/schemas"
@@ -41,6 +42,9 @@ type Collector struct {
 	Logs   *attach.Logs
 	Images *events.Log[image.State]
 	Runs   *runlog.Log
+	Tables *table.Tables
+	// Sweep has [table.Tables.Sweep] called, on the host that gathers a table's changes.
+	Sweep func(ctx context.Context, address schemas.Address, now time.Time, settled uint64) error
 	// Grace is how long a pin or an image's upload may go unfinished.
 	Grace  time.Duration
 	Logger *slog.Logger
@@ -69,8 +73,10 @@ func (c *Collector) Collect(ctx context.Context, dryRun bool) (Result, error) {
 		return result, fmt.Errorf("list the objects: %w", err)
 	}
 	p, err := c.survey(ctx)
-	if err == nil && !dryRun && c.tidy(ctx, p) {
-		p, err = c.survey(ctx)
+	if err == nil && !dryRun {
+		if tidied, swept := c.tidy(ctx, p), c.sweep(ctx, p, objects); tidied || swept {
+			p, err = c.survey(ctx)
+		}
 	}
 	for n := 1; err == nil && p.damage() != nil && n < surveys; n++ {
 		p, err = c.survey(ctx)

@@ -33,7 +33,10 @@ type entry struct {
 	// damage says why needs is not complete.
 	damage error
 
-	// These are a sandbox's. A run has the first three.
+	// due is when a table next needs a sweep.
+	due time.Time
+
+	// These are a sandbox's. Runs and tables have some of the first four.
 	exists         bool
 	uid            string
 	epoch, settled uint64
@@ -221,6 +224,8 @@ func (c *Collector) read(ctx context.Context, address schemas.Address, m *stream
 		if v, err = load(ctx, c.Runs, address, e, count); err == nil {
 			err = c.run(ctx, v, c.known[address], e, &reach)
 		}
+	case schemas.KindStore, schemas.KindDrive:
+		err = c.table(ctx, address, e, count, &reach)
 	default:
 		err = schemas.Errorf(schemas.CodeIncompatible, "its kind is newer than this program: upgrade sandstate")
 	}
