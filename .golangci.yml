@@ -35,17 +35,18 @@ linters:
         guest-has-no-nats:
           files:
             ["**/cmd/sandstate-guest/*.go", "**/internal/guest/**", "**/internal/guestproto/*.go", "**/internal/link/*.go",
-             "**/internal/archive/*.go", "**/internal/codec/*.go", "!$test"]
+             "**/internal/archive/*.go", "**/internal/codec/*.go", "**/internal/storecall/**", "!$test"]
           allow:
             [$gostd, golang.org/x, github.com/vmihailenco/msgpack, github.com/sandstate/sandstate/internal/guest/,
              github.com/sandstate/sandstate/internal/guest$, github.com/sandstate/sandstate/internal/guestproto,
              github.com/sandstate/sandstate/internal/link, github.com/sandstate/sandstate/internal/archive,
-             github.com/sandstate/sandstate/internal/codec]
+             github.com/sandstate/sandstate/internal/codec, github.com/hanwen/go-fuse, github.com/spf13/pflag,
+             github.com/sandstate/sandstate/schemas, github.com/sandstate/sandstate/internal/storecall]
         client-needs-only-commands:
           files: ["**/client/*.go", "!$test"]
           allow:
             [$gostd, github.com/nats-io/nats.go$, github.com/sandstate/sandstate/schemas,
-             github.com/sandstate/sandstate/internal/protocol]
+             github.com/sandstate/sandstate/internal/protocol, github.com/sandstate/sandstate/internal/storecall$]
         workflow-needs-only-the-client:
           files: ["**/workflow/*.go", "!$test"]
           allow:
@@ -66,7 +67,7 @@ linters:
         decisions-ignore-projections:
           files:
             ["**/hostagent/*.go", "**/internal/service/*.go", "**/internal/owner/*.go", "**/internal/lease/*.go",
-             "**/internal/attach/*.go", "**/internal/collect/*.go", "**/internal/runner/*.go", "!$test"]
+             "**/internal/attach/*.go", "**/internal/collect/*.go", "**/internal/runner/*.go", "**/internal/table/*.go", "!$test"]
           deny:
             - { pkg: github.com/sandstate/sandstate/projector, desc: the log is the only truth }
         msgpack-is-guarded:

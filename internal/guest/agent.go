@@ -15,7 +15,9 @@ import (
 	"time"
 
 	"github.com/sandstate/sandstate/internal/codec"
+	"github.com/sandstate/sandstate/internal/guest/mount"
 	"github.com/sandstate/sandstate/internal/guest/proc"
+	"github.com/sandstate/sandstate/internal/guest/relay"
 	"github.com/sandstate/sandstate/internal/guest/transfer"
 	"github.com/sandstate/sandstate/internal/guestproto"
 	"github.com/sandstate/sandstate/internal/link"
@@ -50,6 +52,8 @@ type Agent struct {
 	system  System
 	procs   *proc.Table
 	files   *transfer.Files
+	relay   *relay.Relay
+	drives  *mount.Drives
 	parts   []part
 	link    *link.Server
 	methods map[guestproto.Method]method
@@ -58,9 +62,9 @@ type Agent struct {
 
 // New returns an agent whose commands and relative paths start in home.
 func New(system System, home string) *Agent {
-	a := &Agent{system: system, procs: proc.NewTable(home), files: transfer.New(home)}
+	a := &Agent{system: system, procs: proc.NewTable(home), files: transfer.New(home), relay: relay.New()}
 	a.link, a.methods = link.NewServer(a.handle), a.routes()
-	a.parts = []part{a.activity(), a.terminals(), a.paths(), a.network(), a.ports()}
+	a.parts = []part{a.activity(), a.terminals(), a.paths(), a.network(), a.ports(), a.outside()}
 	for _, p := range a.parts {
 		maps.Copy(a.methods, p.methods)
 	}
@@ -91,9 +95,9 @@ func (a *Agent) routes() map[guestproto.Method]method {
 		}),
 		guestproto.MethodInit:  action(a.init),
 		guestproto.MethodClock: action(func(c guestproto.Clock) error { return a.system.SetClock(time.Unix(0, c.Now)) }),
-		guestproto.MethodSync:  query(func(guestproto.Empty) (guestproto.Survey, error) { return a.system.Sync() }),
+		guestproto.MethodSync:  query(a.sync),
 		guestproto.MethodCheck: action(a.procs.Check),
-		guestproto.MethodStart: action(a.procs.Start),
+		guestproto.MethodStart: action(a.start),
 		guestproto.MethodProcesses: query(func(guestproto.Empty) (guestproto.ProcessList, error) {
 			return guestproto.ProcessList{Processes: a.procs.List()}, nil
 		}),

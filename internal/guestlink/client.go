@@ -52,13 +52,17 @@ func (c *Client) Ping(ctx context.Context) error {
 // Init gives the guest its identity, fresh entropy and the time. It must
 // precede the first command after every boot, restore or pause.
 func (c *Client) Init(ctx context.Context, init guestproto.Init) error {
-	if len(init.Volumes) > 0 {
+	if len(init.Volumes)+len(init.Drives) > 0 {
+		needed, what := int64(guestproto.VersionVolumes), "volumes"
+		if len(init.Drives) > 0 {
+			needed, what = guestproto.VersionRelay, "drives"
+		}
 		var pong guestproto.Pong
 		if err := c.call(ctx, guestproto.MethodPing, guestproto.Empty{}, &pong); err != nil {
 			return err
-		} else if pong.Version < guestproto.VersionVolumes {
+		} else if pong.Version < needed {
 			return schemas.Errorf(schemas.CodeIncompatible,
-				"this sandbox's agent speaks protocol %d, which has no volumes: it needs a cold boot with a newer agent", pong.Version)
+				"this sandbox's agent speaks protocol %d, which has no %s: it needs a cold boot with a newer agent", pong.Version, what)
 		}
 	}
 	init.Entropy = make([]byte, 64)

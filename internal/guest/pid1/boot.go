@@ -36,7 +36,7 @@ func Boot() (*Machine, error) {
 	if err := mountRoot(); err != nil {
 		return bootTools(err)
 	}
-	if err := inOrder(switchRoot, furnish, raiseLoopback, raiseFileLimit, stillMemory); err != nil {
+	if err := inOrder(keepProgram, switchRoot, furnish, offerCommand, raiseLoopback, raiseFileLimit, stillMemory); err != nil {
 		return nil, err
 	}
 	return openMachine()

@@ -47,6 +47,9 @@ func awaitDisk(n int) (device string) {
 	return device
 }
 
+// Disk returns the device of the machine's disk n, or "".
+func (m *Machine) Disk(n int) string { return awaitDisk(n) }
+
 // mountExt4 avoids access times and the zeroing of inode tables, because every
 // block that is written gets stored.
 func mountExt4(device, dir string) error {

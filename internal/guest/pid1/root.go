@@ -33,8 +33,8 @@ func ioctl(f *os.File, request uintptr, arg unsafe.Pointer) error {
 	return nil
 }
 
-// switchRoot empties the initramfs, which can never be unmounted, and puts the
-// disk on top of it.
+// switchRoot empties the initramfs but for this program, and puts the disk on top of
+// it, since it can never be unmounted.
 func switchRoot() error {
 	carried := []string{"/dev", "/proc", "/sys"}
 	for _, dir := range carried {
@@ -47,7 +47,7 @@ func switchRoot() error {
 		return err
 	}
 	for _, e := range entries {
-		if path := "/" + e.Name(); path != newRoot && !slices.Contains(carried, path) {
+		if path := "/" + e.Name(); path != newRoot && path != "/init" && !slices.Contains(carried, path) {
 			warn(os.RemoveAll(path))
 		}
 	}

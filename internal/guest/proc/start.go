@@ -44,16 +44,14 @@ func (t *Table) Start(spec guestproto.Spec) error {
 	}
 	var w wiring
 	if failure == nil {
-		p.PID, w, failure = cmd.spawn()
+		p.PID, w, failure = cmd.spawn(t.launcher.Load())
 	}
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.byID[p.ID], t.order = p, append(t.order, p)
 	if failure != nil {
-		if p.ExitCode = 126; isNotFound(failure) {
-			p.ExitCode = 127
-		}
+		p.ExitCode = exitCode(failure)
 		p.stderr.append(fmt.Appendf(nil, "sandstate: %v\n", failure))
 		t.finish(p)
 		return nil
@@ -141,7 +139,7 @@ func openPipes(who account) (w wiring, err error) {
 }
 
 // spawn starts the command in a session of its own.
-func (c command) spawn() (pid int, w wiring, err error) {
+func (c command) spawn(launcher bool) (pid int, w wiring, err error) {
 	if c.terminal != nil {
 		w, err = openTerminal(*c.terminal, c.account)
 	} else {
@@ -150,17 +148,10 @@ func (c command) spawn() (pid int, w wiring, err error) {
 	if err != nil {
 		return 0, w, err
 	}
-	pid, err = syscall.ForkExec(c.path, c.argv, &syscall.ProcAttr{
-		Dir: c.dir, Env: c.env, Files: w.theirs,
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: c.terminal != nil, Credential: c.account.credential},
-	})
-	if err == nil {
-		w.handOver()
-		return pid, w, nil
+	if pid, err = c.forkExec(w, launcher); err != nil {
+		w.close()
+		return 0, w, c.explain(err)
 	}
-	w.close()
-	if errors.Is(err, syscall.ENOENT) {
-		return 0, w, guestproto.Errorf(guestproto.CodeNotFound, "cannot run %.200q: its interpreter does not exist", c.path)
-	}
-	return 0, w, fmt.Errorf("cannot run %.200q: %w", c.path, err)
+	w.handOver()
+	return pid, w, nil
 }

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,6 +26,7 @@ type Table struct {
 	etc      etc.Root
 	gone     time.Duration // after which a terminal's reader has left
 	children chan os.Signal
+	launcher atomic.Bool
 
 	// spawning is held from a fork until its pid is in running, and keeps the
 	// reaper away meanwhile. It is taken before mu.
