@@ -131,6 +131,7 @@ func (a *actor) settle() {
 			r.egress = egress
 			r.network.enforce(egress)
 		}
+		a.admit(r)
 		r.publish(a.view.State)
 	}
 }

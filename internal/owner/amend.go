@@ -3,6 +3,7 @@ package owner
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/sandstate/sandstate/internal/guestproto"
 	"github.com/sandstate/sandstate/internal/record"
@@ -35,15 +36,15 @@ func (h *Host) Amend(ctx context.Context, address schemas.Address, cause sandbox
 	})
 }
 
-// UpdateEnv gives the guest the sandbox's environment, if that has been set since
-// it last got it.
-func (r *Run) UpdateEnv(ctx context.Context) error {
+// Update gives the guest the sandbox's environment and drives, if those have been set
+// since it last got them.
+func (r *Run) Update(ctx context.Context) error {
 	if err := r.initializing.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer r.initializing.Release(1)
 	s := r.State()
-	if s.Spec.Env == r.env {
+	if s.Spec.Env == r.env && slices.Equal(s.Spec.Drives, r.drives) {
 		return nil
 	}
 	env, err := record.GetEnv(ctx, r.actor.host.Store, s.Spec.Env)
@@ -52,7 +53,7 @@ func (r *Run) UpdateEnv(ctx context.Context) error {
 		err = tell(ctx, r, func(ctx context.Context) error { return r.vm.Guest.Init(ctx, r.identity(s, env)) })
 	}
 	if err == nil {
-		r.env = s.Spec.Env
+		r.env, r.drives = s.Spec.Env, s.Spec.Drives
 	}
 	return err
 }
@@ -60,5 +61,6 @@ func (r *Run) UpdateEnv(ctx context.Context) error {
 func (r *Run) identity(s sandbox.State, env map[string]string) guestproto.Init {
 	return guestproto.Init{
 		Hostname: r.actor.address.Name, UID: s.UID, Epoch: s.Base + r.epoch, Env: env, Volumes: r.vm.Volumes(), Unattended: s.Inherited(),
+		Drives: drivesOf(s.Spec), Window: r.vm.Window(),
 	}
 }

@@ -66,7 +66,9 @@ func (a *actor) bringUp(r *Run, cold bool) (err error) {
 	}
 	ctx, cancel := a.host.Lease.WithTimeout(r.ctx, patience, schemas.Errorf(schemas.CodeUnavailable, "%s", silence))
 	defer cancel()
-	r.env, r.egress = s.Spec.Env, s.Spec.Egress
+	r.env, r.drives, r.egress = s.Spec.Env, s.Spec.Drives, s.Spec.Egress
+	a.admit(r)
+	go r.relay(s.Base + r.epoch)
 	err = r.vm.Guest.Init(ctx, r.identity(s, env))
 	if err == nil {
 		r.network, err = a.connect(ctx, r)

@@ -53,7 +53,8 @@ type Config struct {
 // Host holds the actors of one incarnation. They end with its lease.
 type Host struct {
 	Config
-	self schemas.Host
+	self   schemas.Host
+	answer Answerer
 
 	ctx     context.Context
 	cancel  context.CancelFunc

@@ -33,9 +33,13 @@ type Run struct {
 	// network is set before state is first published.
 	network *runNetwork
 
-	// initializing guards env, which is the Spec.Env that the guest has.
+	// caller is set before the guest can make a call.
+	caller atomic.Pointer[Caller]
+
+	// initializing guards env and drives, which are those of the spec that the guest has.
 	initializing *semaphore.Weighted
 	env          string
+	drives       []schemas.DriveMount
 	// checkpointing rises as a checkpoint begins to occupy the guest, and as it ends.
 	checkpointing atomic.Uint64
 

@@ -35,14 +35,18 @@ const (
 	verbSpawn      = "spawn"
 	verbGrowVolume = "grow_volume"
 	verbTick       = "tick"
+	verbSweep      = "sweep"
+	verbChange     = "change"
 )
 
 // peerVerbs describes those that travel with a body.
 var peerVerbs = map[string]protocol.Verb{
-	verbPrune: {Request: reflect.TypeFor[pruneRequest]()},
-	verbTick:  {Request: reflect.TypeFor[runner.TickRequest]()},
-	verbPin:   {Request: reflect.TypeFor[pinRequest](), Keyed: true},
-	verbSpawn: {Request: reflect.TypeFor[spawnRequest](), Keyed: true},
+	verbPrune:  {Request: reflect.TypeFor[pruneRequest]()},
+	verbTick:   {Request: reflect.TypeFor[runner.TickRequest]()},
+	verbSweep:  {Request: reflect.TypeFor[sweepRequest]()},
+	verbChange: {Request: reflect.TypeFor[packed]()},
+	verbPin:    {Request: reflect.TypeFor[pinRequest](), Keyed: true},
+	verbSpawn:  {Request: reflect.TypeFor[spawnRequest](), Keyed: true},
 }
 
 // command is one request on its way through this host.
@@ -62,6 +66,8 @@ type command struct {
 	uid string
 
 	requestID, actor string
+	// writer is set if the command comes from inside that sandbox.
+	writer *schemas.Writer
 	// key is set if the verb honours one, and digest is then of the request.
 	key, digest string
 
@@ -121,7 +127,7 @@ func parse(m *nats.Msg, prefix string) (*command, error) {
 		return c, err
 	}
 	// Only the last piece of a write changes anything for good.
-	if w, ok := c.request.(*schemas.WriteRequest); ok && w.More {
+	if _, more := pieceOf(c.request); more {
 		c.key, c.upload = "", c.key
 		return c, nil
 	}
@@ -167,9 +173,10 @@ func unknownVerb(kind, name string) error {
 
 // readHeaders ignores the case of names, which NATS itself does not.
 func (c *command) readHeaders(h nats.Header) (err error) {
-	var wakes, uid string
+	var wakes, uid, writer string
 	known := map[string]*string{
 		schemas.HeaderIdempotencyKey: &c.key, schemas.HeaderRequestID: &c.requestID, schemas.HeaderActor: &c.actor, headerWakes: &wakes, headerUID: &uid,
+		headerWriter: &writer,
 	}
 	for name, values := range h {
 		for canonical, into := range known {
@@ -184,6 +191,9 @@ func (c *command) readHeaders(h nats.Header) (err error) {
 	c.requestID = cmp.Or(c.requestID, c.key, rand.Text())
 	if c.looked = c.forwarded; c.looked {
 		c.uid = uid
+		if name, uid, ok := strings.Cut(writer, " "); ok {
+			c.writer = &schemas.Writer{Name: name, UID: uid}
+		}
 		c.wakes, _ = strconv.ParseUint(wakes, 10, 64) // zero is the careful reading
 	}
 	return err
@@ -202,14 +212,28 @@ func setHeader(into *string, name, value string) error {
 	return nil
 }
 
-func (c *command) takeDigest() error {
-	request := c.request
-	if w, ok := request.(*schemas.WriteRequest); ok {
-		last := *w
-		last.Transfer = "" // an upload that is made again has a new name
-		request = last
+// pieceOf returns where a request that may be one piece of many names its transfer, and
+// whether another follows.
+func pieceOf(request any) (transfer *string, more bool) {
+	switch r := request.(type) {
+	case *schemas.WriteRequest:
+		return &r.Transfer, r.More
+	case *schemas.DriveWriteRequest:
+		return &r.Transfer, r.More
+	case *schemas.StorePutRequest:
+		return &r.Transfer, r.More
+	case *schemas.StoreAppendRequest:
+		return &r.Transfer, r.More
 	}
-	data, err := protocol.Marshal(request)
+	return new(string), false
+}
+
+func (c *command) takeDigest() error {
+	transfer, _ := pieceOf(c.request)
+	name := *transfer
+	*transfer = "" // an upload that is made again has a new name
+	data, err := protocol.Marshal(protocol.Canonical(c.request))
+	*transfer = name
 	c.digest = hash(data)
 	return err
 }

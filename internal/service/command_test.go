@@ -19,6 +19,7 @@ func message(verb, body string, header nats.Header) *nats.Msg {
 func TestDigestIsOfTheCanonicalRequest(t *testing.T) {
 	for _, c := range [][3]string{
 		{"create", "\ufeff" + `{"memory":"1g", "cpus":1}`, `{"image":"base","cpus":1,"memory":1073741824,"disk":10737418240,"durability":"step"}`},
+		{"create", `{"memory":"1g","cpus":1,"idle":"300s","egress":"none"}`, `{"image":"base","cpus":1,"memory":1073741824,"disk":10737418240,"durability":"step","egress":"none"}`},
 		{"exec", `{"timeout":90,"stdin":"hi","env":{"b":"","a":"<"},"argv":["ls"]}`, `{"argv":["ls"],"env":{"a":"<","b":""},"stdin_base64":"aGk=","timeout":"1m30s"}`},
 		{"write", `{"transfer":"t","offset":1,"path":"f","data":"hi"}`, `{"path":"f","data_base64":"aGk=","offset":1}`},
 		{"kill", `{"id":"p1"}`, `{"id":"p1","signal":"15"}`},

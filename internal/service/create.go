@@ -87,6 +87,7 @@ func (a *attempt) specify(ctx context.Context) (schemas.Spec, imageView, error) 
 	spec := schemas.Spec{
 		Image: req.Image, CPUs: req.CPUs, Memory: req.Memory, Disk: req.Disk, Durability: req.Durability,
 		Labels: req.Labels, EnvNames: slices.Sorted(maps.Keys(req.Env)), Idle: req.Idle, Standby: req.Standby, Egress: req.Egress,
+		Drives: req.Drives, Stores: req.Stores,
 	}
 	found, err := image.Find(ctx, a.Images, a.address.Namespace, req.Image)
 	if err != nil {
@@ -111,7 +112,7 @@ func (a *attempt) specify(ctx context.Context) (schemas.Spec, imageView, error) 
 		}
 		spec.Volumes = append(spec.Volumes, schemas.Attachment{Mount: mount, UID: uid})
 	}
-	return spec, found, nil
+	return spec, found, a.checkDrives(ctx, a.address.Namespace, req.Drives)
 }
 
 func orImage[T int | schemas.Size](asked, normalized, images T) T {

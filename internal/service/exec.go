@@ -80,7 +80,7 @@ func (a *attempt) exec(ctx context.Context) (any, error) {
 	var id string
 	if p := a.State.ProcessByKey(a.keyHash()); p != nil {
 		id = p.ID
-	} else if err := r.UpdateEnv(ctx); err != nil {
+	} else if err := r.Update(ctx); err != nil {
 		return nil, err
 	} else if id, err = r.Exec(ctx, a.cause(), a.digest, specOf(req), processOf(req)); err != nil {
 		return nil, err

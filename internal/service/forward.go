@@ -22,6 +22,8 @@ const (
 	headerWakes = "Sandstate-Wakes"
 	// headerUID carries command.uid.
 	headerUID = "Sandstate-Uid"
+	// headerWriter carries command.writer.
+	headerWriter = "Sandstate-Writer"
 	// codeMoved tells the sender to look at the log again.
 	codeMoved schemas.Code = "moved"
 )
@@ -74,6 +76,9 @@ func (n *Node) forward(ctx context.Context, host schemas.Host, c *command) (any,
 			schemas.HeaderIdempotencyKey: {cmp.Or(c.key, c.upload)}, schemas.HeaderRequestID: {c.requestID}, schemas.HeaderActor: {c.actor},
 			headerWakes: {strconv.FormatUint(c.wakes, 10)}, headerUID: {c.uid},
 		},
+	}
+	if c.writer != nil {
+		msg.Header.Set(headerWriter, c.writer.Name+" "+c.writer.UID)
 	}
 	replies := make(chan *nats.Msg, 4)
 	sub, err := n.conn.ChanSubscribe(msg.Reply, replies)

@@ -22,7 +22,7 @@ func (n *Node) listHosts(ctx context.Context) (any, error) {
 	return schemas.HostList{Hosts: n.Lease.Peers.Hosts()}, err
 }
 
-// events also serves a sandbox or a run that is deleted, whose history stays.
+// events also serves what is deleted, whose history stays.
 func (n *Node) events(ctx context.Context, address schemas.Address, req *schemas.EventsRequest) (any, error) {
 	list, err := n.eventPage(ctx, address, req)
 	if err != nil || len(list.Events) > 0 {
@@ -40,11 +40,14 @@ func (n *Node) events(ctx context.Context, address schemas.Address, req *schemas
 	}
 }
 
-// lastSequence is that of the newest event of a sandbox or a run.
+// lastSequence is that of an aggregate's newest event.
 func (n *Node) lastSequence(ctx context.Context, address schemas.Address) (uint64, error) {
 	if address.Kind == schemas.KindRun {
 		v, err := n.runs.Look(ctx, address)
 		return v.Sequence(), err
+	} else if isTable(address.Kind) {
+		s, err := n.tables.State(ctx, address)
+		return s.Sequence, err
 	}
 	v, err := n.views.fresh(ctx, address)
 	return v.Sequence(), adviseRepair(err)
@@ -61,7 +64,7 @@ func (n *Node) eventPage(ctx context.Context, address schemas.Address, req *sche
 		}
 		list.Events, list.Next = append(list.Events, e.JSON()), e.Sequence
 	}
-	if address.Kind == schemas.KindRun {
+	if address.Kind != schemas.KindSandbox {
 		return list, err
 	}
 	return list, adviseRepair(err)

@@ -88,7 +88,7 @@ func (a *attempt) attachVolume(ctx context.Context) (any, error) {
 	case found && !has.Pending:
 		return nil, schemas.Errorf(schemas.CodeConflict, "volume %q is attached to sandbox %q already, at %s", mount.Volume, a.address.Name, has.Path)
 	}
-	if err := cmp.Or(a.State.CheckStopped(a.address.Name), a.checkSettled()); err != nil {
+	if err := cmp.Or(a.State.CheckStopped(a.address.Name), a.checkSettled(), protocol.CheckShared(a.State.Spec, mount)); err != nil {
 		return nil, err
 	}
 	if has.Mount != mount {

@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -36,12 +37,26 @@ func (a *attempt) amend(ctx context.Context, decide owner.Amendment) (any, error
 }
 
 func (a *attempt) planSet(ctx context.Context) (any, error) { return a.planAmend(ctx, a.configure) }
-func (a *attempt) set(ctx context.Context) (any, error)     { return a.amend(ctx, a.configure) }
+
+func (a *attempt) set(ctx context.Context) (any, error) {
+	s, err := a.Owner.Amend(ctx, a.address, a.cause(), a.configure)
+	if req := a.request.(*schemas.SetRequest); err == nil && len(req.Drives)+len(req.RemoveDrives) > 0 {
+		if r := a.Owner.Running(a.address, s.Owner.Epoch); r != nil {
+			if err = r.Update(ctx); err != nil {
+				err = fmt.Errorf("the change is made, but the guest has not followed it: %w", err)
+			}
+		}
+	}
+	return s.Describe(a.address), err
+}
 
 func (a *attempt) configure(ctx context.Context, s sandbox.State, cause *sandbox.Cause) (*sandbox.Change, error) {
 	req := a.request.(*schemas.SetRequest)
 	spec, err := s.Configure(a.address.Name, *req)
-	if err = cmp.Or(err, protocol.CheckLabels(spec.Labels)); err != nil {
+	if err = cmp.Or(err, protocol.CheckLabels(spec.Labels), protocol.CheckShared(spec)); err != nil {
+		return nil, err
+	}
+	if err := a.checkDrives(ctx, a.address.Namespace, req.Drives); err != nil {
 		return nil, err
 	}
 	if len(req.Env)+len(req.RemoveEnv) > 0 {

@@ -86,6 +86,8 @@ func (n *Node) leftEvent(c *command) bool {
 	case schemas.KindImage:
 		v, _ := n.Images.Load(n.ctx, c.address)
 		_, used = v.State.Keys.Find(c.keyHash())
+	case schemas.KindStore, schemas.KindDrive:
+		used = n.tableSettled(c)
 	case schemas.KindRun:
 		address := c.address
 		if fork, ok := c.request.(*schemas.RunForkRequest); ok {

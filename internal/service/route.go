@@ -127,6 +127,12 @@ func (n *Node) dispatch(ctx context.Context, c *command) (any, error) {
 		return n.listVolumes(ctx, namespace, page)
 	case kind == schemas.KindImage && page != nil:
 		return n.listImages(ctx, namespace, page)
+	case kind == schemas.KindStore && page != nil:
+		return n.listStores(ctx, namespace, page)
+	case kind == schemas.KindDrive && page != nil:
+		return n.listDrives(ctx, namespace, page)
+	case isTable(kind) && c.verb != schemas.VerbEvents:
+		return n.persist(ctx, func() (any, error) { return n.tryTable(ctx, c) })
 	case c.verb == verbPrune:
 		n.Store.Forget(c.request.(*pruneRequest).Erased)
 		return schemas.Empty{}, nil

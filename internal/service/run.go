@@ -3,7 +3,6 @@ package service
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/sandstate/sandstate/internal/runner"
@@ -13,10 +12,8 @@ import (
 
 // tryRun returns [owner.ErrMoved] to be tried again.
 func (n *Node) tryRun(ctx context.Context, c *command) (any, error) {
-	if host, ok := worker(n.Lease.Peers.Hosts(), c.address, ""); ok && !c.forwarded && host.Incarnation != n.self.Incarnation && gathers(c) {
-		// No run waits for the lease of a host that is plainly gone.
-		reply, err := n.forward(ctx, host, c)
-		if _, absent := errors.AsType[absentError](err); !absent {
+	if gathers(c) {
+		if reply, sent, err := n.gather(ctx, c, c.address); sent {
 			return reply, err
 		}
 	}
@@ -51,11 +48,8 @@ func (n *Node) tryPoll(ctx context.Context, c *command) (any, error) {
 	if clock := n.clock.Load(); clock != nil {
 		return clock.Poll(ctx, c.address.Namespace, req)
 	}
-	if host, ok := worker(n.Lease.Peers.Hosts(), timekeeperAddress, ""); ok && !c.forwarded && host.Incarnation != n.self.Incarnation {
-		reply, err := n.forward(ctx, host, c)
-		if _, absent := errors.AsType[absentError](err); !absent {
-			return reply, err
-		}
+	if reply, sent, err := n.gather(ctx, c, timekeeperAddress); sent {
+		return reply, err
 	}
 	wait.For(ctx, min(leasePoll, time.Duration(req.Wait)))
 	return schemas.Offer{Runs: []schemas.Offered{}}, ctx.Err()

@@ -22,12 +22,15 @@ import (
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/collect"
+	"github.com/sandstate/sandstate/internal/drive"
 	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/lease"
 	"github.com/sandstate/sandstate/internal/owner"
 	"github.com/sandstate/sandstate/internal/runlog"
 	"github.com/sandstate/sandstate/internal/runner"
 	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/internal/store"
+	"github.com/sandstate/sandstate/internal/table"
 	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/objectstore"
 	"github.com/sandstate/sandstate/schemas"
@@ -80,6 +83,9 @@ type Node struct {
 	catalog   *collect.Catalog
 	archives  imageUploads
 	runs      *runner.Runner
+	tables    *table.Tables
+	stores    *store.Stores
+	drives    *drive.Drives
 	// clock is set while this host keeps the time.
 	clock atomic.Pointer[runner.Clock]
 	// background holds the work that no command in flight accounts for.
@@ -95,6 +101,7 @@ func Start(cfg Config) (_ *Node, err error) {
 		throwaway: semaphore.NewWeighted(maxThrowaway), catalog: collect.NewCatalog(cfg.Store),
 	}
 	n.runs = runner.New(runner.Config{Conn: n.conn, Log: cfg.Runs, SandboxLog: cfg.Log, Store: cfg.Store, Host: runHost{n}, Logger: cfg.Logger})
+	n.openTables()
 	n.ctx, n.cancel = context.WithCancel(cfg.Lease.Context())
 	defer func() {
 		if err != nil {
@@ -146,4 +153,7 @@ func (n *Node) Close() {
 	n.cancel()
 	n.inFlight.close()
 	n.background.Wait()
+	n.stores.Close()
+	n.drives.Close()
+	n.tables.Close()
 }

@@ -32,6 +32,17 @@ func worker(hosts []schemas.Host, address schemas.Address, preferred string) (sc
 	return slices.MinFunc(hosts, func(a, b schemas.Host) int { return cmp.Compare(rank(a), rank(b)) }), true
 }
 
+// gather sends c to the host that is chosen by an address, unless that is this one.
+// Nothing waits for the lease of a host that is plainly gone.
+func (n *Node) gather(ctx context.Context, c *command, by schemas.Address) (reply any, sent bool, err error) {
+	if host, ok := worker(n.Lease.Peers.Hosts(), by, ""); ok && !c.forwarded && host.Incarnation != n.self.Incarnation {
+		reply, err = n.forward(ctx, host, c)
+		_, absent := errors.AsType[absentError](err)
+		return reply, !absent, err
+	}
+	return nil, false, nil
+}
+
 // once does long work that needs no claim. A client repeats a command until it
 // is answered, so the copies all go to one of hosts and share an outcome there.
 func (n *Node) once(ctx context.Context, c *command, hosts []schemas.Host, preferred string, work func(context.Context) (any, error)) (any, error) {

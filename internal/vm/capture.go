@@ -75,7 +75,7 @@ func (v *VM) Capture(ctx context.Context, memory bool) (*Capture, error) {
 		if c.manifest.Device, err = v.machine.Save(ctx); err != nil {
 			return nil, fmt.Errorf("save the VM's devices: %w", err)
 		}
-		files = append(slices.Clip(files), v.memory)
+		files, c.manifest.Window = append(slices.Clip(files), v.memory), v.window != nil
 	}
 	if err := blockfile.Flush(ctx, files...); err != nil {
 		return nil, v.explain(err)

@@ -60,6 +60,7 @@ type VM struct {
 	disks    []*blockfile.File
 	files    []*blockfile.File // all that are its own
 	saved    *blockfile.Shared // the memory that it was restored from, if the VMM shares that
+	window   *window           // nil unless it was booted with drives
 	dir      string
 	unguard  func()
 
@@ -97,6 +98,12 @@ func (l *Launcher) Launch(ctx context.Context, spec schemas.Spec, source manifes
 	cfg := vmm.Config{Dir: v.dir, CPUs: spec.CPUs, MemorySize: int64(spec.Memory), Memory: v.memory.Path()}
 	for _, disk := range v.disks {
 		cfg.Disks = append(cfg.Disks, disk.Path())
+	}
+	if (cold && len(spec.Drives) > 0) || (!cold && source.Window) {
+		if v.window, err = openWindow(v.dir + ".window"); err != nil {
+			return nil, err
+		}
+		cfg.Disks = append(cfg.Disks, v.window.file.Name())
 	}
 	if boot := v.files[1+len(v.disks):]; cold {
 		cfg.Kernel, cfg.Initrd = boot[0].Path(), boot[1].Path()
@@ -226,6 +233,7 @@ func (v *VM) Close() {
 	if v.machine != nil {
 		v.awaitExit()
 	}
+	v.window.close()
 	_ = os.RemoveAll(v.dir) // the host's temporary folder goes with the agent anyway
 }
 
