@@ -93,7 +93,9 @@ func IdempotencyKey(key string) CallOption { return func(c *command) { c.key = k
 
 // Sandbox returns a handle on the named sandbox, which need not exist. A bad
 // name is reported by the handle's methods.
-func (c *Client) Sandbox(name string) *Sandbox { return &Sandbox{client: c, name: name} }
+func (c *Client) Sandbox(name string) *Sandbox {
+	return &Sandbox{paths{target{c, schemas.KindSandbox, name}}}
+}
 
 // Sandboxes lists the sandboxes that have all the given labels, in order of name.
 func (c *Client) Sandboxes(ctx context.Context, labels map[string]string) ([]schemas.Sandbox, error) {

@@ -39,18 +39,38 @@ func (c command) changing(opts []CallOption) command {
 
 // call sends cmd and decodes its reply. Fields that a newer host adds are ignored.
 func call[Reply any](ctx context.Context, x *exchange, cmd command) (reply Reply, err error) {
+	err = callInto(ctx, x, cmd, &reply)
+	return reply, err
+}
+
+func callInto(ctx context.Context, x *exchange, cmd command, reply any) error {
 	msg, err := x.encode(cmd)
 	if err != nil {
-		return reply, err
+		return err
 	}
 	data, err := x.deliver(ctx, msg, cmd.wait)
 	if err != nil {
-		return reply, err
+		return err
 	}
-	if err := json.Unmarshal(data, &reply); err != nil {
-		return reply, schemas.Errorf(schemas.CodeInternal, "the reply to %s is not sandstate's: %.200v", msg.Subject, err)
+	if err := json.Unmarshal(data, reply); err != nil {
+		return schemas.Errorf(schemas.CodeInternal, "the reply to %s is not sandstate's: %.200v", msg.Subject, err)
 	}
-	return reply, nil
+	return nil
+}
+
+// target is the name that a handle's commands go to.
+type target struct {
+	client     *Client
+	kind, name string
+}
+
+// Name returns the name that the handle is on.
+func (t *target) Name() string { return t.name }
+
+func (t *target) exchange() *exchange { return &exchange{Client: t.client} }
+
+func (t *target) command(verb string, request any) command {
+	return command{kind: t.kind, name: t.name, verb: verb, request: request}
 }
 
 func (c *Client) encode(cmd command) (*nats.Msg, error) {

@@ -16,7 +16,7 @@ import (
 // writeAttempts bounds how often a write starts over.
 const writeAttempts = 4
 
-// FileInfo describes a file or folder in a sandbox.
+// FileInfo describes a file or folder in a sandbox or on a drive.
 type FileInfo struct {
 	// Size is zero for a folder and for most files under /proc.
 	Size       int64
@@ -64,24 +64,28 @@ func fileInfo(piece schemas.ReadReply) FileInfo {
 // ReadFile copies a file of any size to w. If the file changes on the way, the
 // error is [schemas.CodeInterrupted] and w holds a part of the old contents.
 func (s *Sandbox) ReadFile(ctx context.Context, path string, w io.Writer) (FileInfo, error) {
-	return s.download(ctx, schemas.ReadRequest{Path: path}, w)
+	return s.download(ctx, schemas.ReadRequest{Path: path}, w, asItIs)
 }
 
 // ReadTar copies a folder's contents to w as a tar. The guest makes the tar,
 // so unpack it with no more trust than the guest deserves. After
 // [schemas.CodeInterrupted], start again with an empty w.
 func (s *Sandbox) ReadTar(ctx context.Context, path string, w io.Writer) (FileInfo, error) {
-	return s.download(ctx, schemas.ReadRequest{Path: path, Tar: true, Transfer: rand.Text()}, w)
+	return s.download(ctx, schemas.ReadRequest{Path: path, Tar: true, Transfer: rand.Text()}, w, asItIs)
 }
 
-func (s *Sandbox) download(ctx context.Context, req schemas.ReadRequest, w io.Writer) (info FileInfo, err error) {
+func asItIs[Request any](req Request) any { return req }
+
+// download and upload send what wire makes of each piece's request.
+func (s *paths) download(ctx context.Context, req schemas.ReadRequest, w io.Writer, wire func(schemas.ReadRequest) any) (info FileInfo, err error) {
+	var version uint64
 	for x := s.exchange(); ; {
-		piece, err := call[schemas.ReadReply](ctx, x, s.command(schemas.VerbRead, req))
+		piece, err := call[schemas.ReadReply](ctx, x, s.command(schemas.VerbRead, wire(req)))
 		if err != nil {
 			return info, err
 		}
 		if req.Offset == 0 {
-			info = fileInfo(piece)
+			info, version = fileInfo(piece), piece.Version
 		}
 		data := protocol.Join(piece.Data, piece.DataBase64)
 		switch {
@@ -90,7 +94,7 @@ func (s *Sandbox) download(ctx context.Context, req schemas.ReadRequest, w io.Wr
 		case req.Tar:
 		case piece.Dir:
 			return info, schemas.Errorf(schemas.CodeInvalid, "%s is a folder: read it as a tar", req.Path)
-		case piece.Size != info.Size || !piece.ModifiedAt.Equal(info.ModifiedAt):
+		case piece.Size != info.Size || piece.Version != version || !piece.ModifiedAt.Equal(info.ModifiedAt):
 			return info, schemas.Errorf(schemas.CodeInterrupted, "%s changed while it was being read: try again, or read a copy of it", req.Path)
 		}
 		if len(data) > 0 {
@@ -110,20 +114,20 @@ func (s *Sandbox) download(ctx context.Context, req schemas.ReadRequest, w io.Wr
 // If a recovery loses the pieces sent so far, it starts again where r is an
 // [io.Seeker], and otherwise returns [schemas.CodeInterrupted].
 func (s *Sandbox) WriteFile(ctx context.Context, path string, r io.Reader, mode fs.FileMode, opts ...CallOption) (schemas.WriteReply, error) {
-	return s.upload(ctx, schemas.WriteRequest{Path: path, Mode: unixMode(mode)}, r, opts)
+	return s.upload(ctx, schemas.WriteRequest{Path: path, Mode: unixMode(mode)}, r, opts, asItIs)
 }
 
 // WriteTar unpacks the tar in r into the folder at path. A failure may leave a
 // part of it unpacked. It starts again as [Sandbox.WriteFile] does.
 func (s *Sandbox) WriteTar(ctx context.Context, path string, r io.Reader, opts ...CallOption) (schemas.WriteReply, error) {
-	return s.upload(ctx, schemas.WriteRequest{Path: path, Tar: true}, r, opts)
+	return s.upload(ctx, schemas.WriteRequest{Path: path, Tar: true}, r, opts, asItIs)
 }
 
-func (s *Sandbox) upload(ctx context.Context, req schemas.WriteRequest, r io.Reader, opts []CallOption) (schemas.WriteReply, error) {
+func (s *paths) upload(ctx context.Context, req schemas.WriteRequest, r io.Reader, opts []CallOption, wire func(schemas.WriteRequest) any) (schemas.WriteReply, error) {
 	rewind := rewinder(r)
 	x := s.exchange()
 	for attempt := 1; ; attempt++ {
-		reply, err := s.sendPieces(ctx, x, req, bufio.NewReaderSize(r, schemas.MaxPiece+1), opts)
+		reply, err := s.sendPieces(ctx, x, req, bufio.NewReaderSize(r, schemas.MaxPiece+1), opts, wire)
 		if schemas.CodeOf(err) != schemas.CodeInterrupted || attempt == writeAttempts || !rewind() {
 			return reply, err
 		}
@@ -143,7 +147,7 @@ func rewinder(r io.Reader) func() bool {
 	return func() bool { return false }
 }
 
-func (s *Sandbox) sendPieces(ctx context.Context, x *exchange, req schemas.WriteRequest, r *bufio.Reader, opts []CallOption) (schemas.WriteReply, error) {
+func (s *paths) sendPieces(ctx context.Context, x *exchange, req schemas.WriteRequest, r *bufio.Reader, opts []CallOption, wire func(schemas.WriteRequest) any) (schemas.WriteReply, error) {
 	for {
 		// One byte of lookahead tells whether this piece is the last.
 		data, err := r.Peek(schemas.MaxPiece + 1)
@@ -158,7 +162,7 @@ func (s *Sandbox) sendPieces(ctx context.Context, x *exchange, req schemas.Write
 			req.Transfer = rand.Text()
 		}
 		req.Data, req.DataBase64 = protocol.Split(data)
-		cmd := s.command(schemas.VerbWrite, req)
+		cmd := s.command(schemas.VerbWrite, wire(req))
 		if cmd = cmd.changing(opts); req.More && cmd.key == "" {
 			cmd.keyed = false // only a caller's own key can have been used before
 		}

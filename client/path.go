@@ -21,11 +21,14 @@ func entryInfo(e schemas.FileEntry) FileInfo {
 	}
 }
 
-// Stat describes a path, or what it links to. In all calls on files a relative
-// path starts where commands do, and a paused sandbox is woken.
-func (s *Sandbox) Stat(ctx context.Context, path string) (FileInfo, error) {
+// paths has the calls that sandboxes and drives have in common.
+type paths struct{ target }
+
+// Stat describes a path, or what it links to. In all calls on a sandbox's files a
+// relative path starts where commands do, and a paused sandbox is woken.
+func (s *paths) Stat(ctx context.Context, path string) (FileInfo, error) {
 	info, err := s.stat(ctx, path, true)
-	if schemas.CodeOf(err) != schemas.CodeIncompatible {
+	if schemas.CodeOf(err) != schemas.CodeIncompatible || s.kind != schemas.KindSandbox {
 		return info, err
 	}
 	// A guest that was booted before stat existed can still be copied to and from.
@@ -33,12 +36,12 @@ func (s *Sandbox) Stat(ctx context.Context, path string) (FileInfo, error) {
 	return fileInfo(piece), err
 }
 
-// Lstat is like [Sandbox.Stat], but describes a symbolic link itself.
-func (s *Sandbox) Lstat(ctx context.Context, path string) (FileInfo, error) {
+// Lstat is like Stat, but describes a symbolic link itself.
+func (s *paths) Lstat(ctx context.Context, path string) (FileInfo, error) {
 	return s.stat(ctx, path, false)
 }
 
-func (s *Sandbox) stat(ctx context.Context, path string, follow bool) (FileInfo, error) {
+func (s *paths) stat(ctx context.Context, path string, follow bool) (FileInfo, error) {
 	req := schemas.StatRequest{Follow: follow}
 	req.Path, req.PathBase64 = protocol.SplitPath(path)
 	entry, err := call[schemas.FileEntry](ctx, s.exchange(), s.command(schemas.VerbStat, req))
@@ -51,7 +54,7 @@ func (s *Sandbox) stat(ctx context.Context, path string, follow bool) (FileInfo,
 // ReadDir yields a folder's entries in the order of their names' bytes, fetching
 // them in pages. Links among them are not followed. An error is the last thing
 // that it yields.
-func (s *Sandbox) ReadDir(ctx context.Context, path string) iter.Seq2[FileInfo, error] {
+func (s *paths) ReadDir(ctx context.Context, path string) iter.Seq2[FileInfo, error] {
 	ask := func(after string) command {
 		req := schemas.ReadDirRequest{After: after}
 		req.Path, req.PathBase64 = protocol.SplitPath(path)
@@ -67,39 +70,39 @@ func (s *Sandbox) ReadDir(ctx context.Context, path string) iter.Seq2[FileInfo, 
 
 // Mkdir makes a folder. Here and below, a path may hold any bytes but NUL, and
 // the call returns once the change is acknowledged.
-func (s *Sandbox) Mkdir(ctx context.Context, req schemas.MkdirRequest, opts ...CallOption) (schemas.FileOperation, error) {
+func (s *paths) Mkdir(ctx context.Context, req schemas.MkdirRequest, opts ...CallOption) (schemas.FileOperation, error) {
 	encodePath(&req.Path, &req.PathBase64)
 	return s.changePath(ctx, schemas.VerbMkdir, req, opts)
 }
 
-// MovePath moves a file or folder, to another filesystem too.
-func (s *Sandbox) MovePath(ctx context.Context, req schemas.MovePathRequest, opts ...CallOption) (schemas.FileOperation, error) {
+// MovePath moves a file or folder. In a sandbox that may be to another filesystem.
+func (s *paths) MovePath(ctx context.Context, req schemas.MovePathRequest, opts ...CallOption) (schemas.FileOperation, error) {
 	encodePath(&req.Path, &req.PathBase64)
 	encodePath(&req.To, &req.ToBase64)
 	return s.changePath(ctx, schemas.VerbMovePath, req, opts)
 }
 
 // RemovePath removes a file, a link or a folder.
-func (s *Sandbox) RemovePath(ctx context.Context, req schemas.RemovePathRequest, opts ...CallOption) (schemas.FileOperation, error) {
+func (s *paths) RemovePath(ctx context.Context, req schemas.RemovePathRequest, opts ...CallOption) (schemas.FileOperation, error) {
 	encodePath(&req.Path, &req.PathBase64)
 	return s.changePath(ctx, schemas.VerbRemovePath, req, opts)
 }
 
 // Chmod sets the permission bits of a path, or of what it links to.
-func (s *Sandbox) Chmod(ctx context.Context, path string, mode fs.FileMode, opts ...CallOption) (schemas.FileOperation, error) {
+func (s *paths) Chmod(ctx context.Context, path string, mode fs.FileMode, opts ...CallOption) (schemas.FileOperation, error) {
 	req := schemas.ChmodRequest{Mode: new(unixMode(mode))}
 	req.Path, req.PathBase64 = protocol.SplitPath(path)
 	return s.changePath(ctx, schemas.VerbChmod, req, opts)
 }
 
 // Symlink makes a symbolic link.
-func (s *Sandbox) Symlink(ctx context.Context, req schemas.SymlinkRequest, opts ...CallOption) (schemas.FileOperation, error) {
+func (s *paths) Symlink(ctx context.Context, req schemas.SymlinkRequest, opts ...CallOption) (schemas.FileOperation, error) {
 	encodePath(&req.Path, &req.PathBase64)
 	encodePath(&req.Target, &req.TargetBase64)
 	return s.changePath(ctx, schemas.VerbSymlink, req, opts)
 }
 
-func (s *Sandbox) changePath(ctx context.Context, verb string, request any, opts []CallOption) (schemas.FileOperation, error) {
+func (s *paths) changePath(ctx context.Context, verb string, request any, opts []CallOption) (schemas.FileOperation, error) {
 	return call[schemas.FileOperation](ctx, s.exchange(), s.command(verb, request).changing(opts))
 }
 

@@ -10,19 +10,7 @@ import (
 )
 
 // Sandbox is a handle on a sandbox's name. It holds no state of its own.
-type Sandbox struct {
-	client *Client
-	name   string
-}
-
-// Name returns the sandbox's name.
-func (s *Sandbox) Name() string { return s.name }
-
-func (s *Sandbox) exchange() *exchange { return &exchange{Client: s.client} }
-
-func (s *Sandbox) command(verb string, request any) command {
-	return command{kind: schemas.KindSandbox, name: s.name, verb: verb, request: request}
-}
+type Sandbox struct{ paths }
 
 func (s *Sandbox) change(ctx context.Context, verb string, request any, opts []CallOption) (schemas.Sandbox, error) {
 	return call[schemas.Sandbox](ctx, s.exchange(), s.command(verb, request).changing(opts))

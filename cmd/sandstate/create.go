@@ -19,7 +19,7 @@ const (
 
 func (a *app) create() *cobra.Command {
 	var req schemas.CreateRequest
-	var env, labels, volumes []string
+	var env, labels, volumes, drives []string
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Create a sandbox and boot it",
@@ -33,6 +33,7 @@ acknowledged at once, and a lost host can undo it until the next checkpoint.`,
   sandstate create job --image tiny --memory 256m --label team=search
   sandstate create agent --cpus 2 --memory 4G --env API_KEY --env MODE=fast
   sandstate create db --volume data:/var/lib/db
+  sandstate create helper --drive shared:/shared --store notes
   sandstate create dev --idle 30m --egress 'github.com,*.github.com'`,
 		Args: takes("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
@@ -45,6 +46,10 @@ acknowledged at once, and a lost host can undo it until the next checkpoint.`,
 			if req.Volumes, err = flagtype.Mounts(volumes); err != nil {
 				return err
 			}
+			if req.Drives, err = flagtype.Drives(drives); err != nil {
+				return err
+			}
+			req.Stores = flagtype.Words(req.Stores)
 			return a.change(cmd.Context(), "creating", args[0], new(req), func(s *client.Sandbox, ctx context.Context, opts ...client.CallOption) (schemas.Sandbox, error) {
 				return s.Create(ctx, req, opts...)
 			})
@@ -59,6 +64,7 @@ acknowledged at once, and a lost host can undo it until the next checkpoint.`,
 	f.StringArrayVarP(&env, "env", "e", nil, envHelp)
 	f.StringArrayVarP(&labels, "label", "l", nil, "add a label as `K=V` (repeatable)")
 	f.StringArrayVarP(&volumes, "volume", "v", nil, "mount a volume as `VOLUME:/path` (repeatable)")
+	a.sharedFlags(cmd, &drives, &req.Stores)
 	choice(cmd, "durability", "when a step is acknowledged (default step)", flagtype.Choice(&req.Durability, "step", "interval"))
 	f.Var(flagtype.Idle(&req.Idle), "idle", idleHelp+" (default 5m)")
 	f.Var(flagtype.Standby(&req.Standby), "standby", standbyHelp+" (default forever)")
@@ -67,4 +73,12 @@ acknowledged at once, and a lost host can undo it until the next checkpoint.`,
 	completeFlag(cmd, "volume", withColon(a.volumesIn(schemas.StateAvailable)))
 	completeFlag(cmd, "host", a.completeHosts)
 	return a.keyed(cmd)
+}
+
+// sharedFlags adds those that give a sandbox drives and stores.
+func (a *app) sharedFlags(cmd *cobra.Command, drives, stores *[]string) {
+	cmd.Flags().StringArrayVar(drives, "drive", nil, "mount a drive as `DRIVE:/path` (repeatable)")
+	cmd.Flags().StringArrayVar(stores, "store", nil, "let it reach `STORE` from inside (repeatable)")
+	completeFlag(cmd, "drive", withColon(a.completeDrives))
+	completeFlag(cmd, "store", a.completeStores)
 }

@@ -23,27 +23,32 @@ func (a *app) file() *cobra.Command {
 	}
 	return parent(&cobra.Command{
 		Use:   "file",
-		Short: "List and change a sandbox's files",
+		Short: "List and change the files of a sandbox or a drive",
 		Long: `List and change a sandbox's files, with no need of any program in its image. A
-relative path starts where commands do. To read and write files, use cp.`,
+relative path starts where commands do. To read and write files, use cp. NAME may
+also be a drive's, and drive:NAME:PATH is one even if a sandbox has that name.`,
 		Example: `  sandstate file ls web:/srv
   sandstate file mv web:/srv/new /srv/site`,
 	}, commands...)
 }
 
-// place connects to the sandbox of a NAME:PATH.
-func (a *app) place(text string) (*client.Sandbox, filecopy.Place, error) {
+// place connects to the sandbox or the drive of a NAME:PATH.
+func (a *app) place(ctx context.Context, text string) (filecopy.Files, filecopy.Place, error) {
 	place, err := filecopy.ParseRemote(text)
 	if err != nil {
 		return nil, place, err
 	}
-	s, err := a.sandbox(place.Sandbox, nil)
+	c, err := a.client()
+	if err != nil {
+		return nil, place, err
+	}
+	s, err := place.Open(ctx, c)
 	return s, place, err
 }
 
 // changePath makes a change to a NAME:PATH, which prints nothing but its JSON.
-func (a *app) changePath(text string, do func(*client.Sandbox, filecopy.Place) (schemas.FileOperation, error)) error {
-	s, place, err := a.place(text)
+func (a *app) changePath(ctx context.Context, text string, do func(filecopy.Files, filecopy.Place) (schemas.FileOperation, error)) error {
+	s, place, err := a.place(ctx, text)
 	if err != nil {
 		return err
 	}
@@ -66,7 +71,7 @@ func (a *app) fileLs() *cobra.Command {
 			if schemas.CheckName(schemas.KindSandbox, args[0]) == nil {
 				args[0] += ":"
 			}
-			s, place, err := a.place(args[0])
+			s, place, err := a.place(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}
@@ -82,7 +87,7 @@ func (a *app) fileLs() *cobra.Command {
 }
 
 // listFiles lists a folder, or shows anything else by itself.
-func (a *app) listFiles(ctx context.Context, w io.Writer, s *client.Sandbox, path string) error {
+func (a *app) listFiles(ctx context.Context, w io.Writer, s filecopy.Files, path string) error {
 	show := func(info client.FileInfo) error {
 		if a.json {
 			return writeJSON(w, info.Entry)
@@ -110,7 +115,7 @@ func (a *app) listFiles(ctx context.Context, w io.Writer, s *client.Sandbox, pat
 }
 
 // describePath is Lstat or Stat, with an Entry or an error.
-func describePath(ctx context.Context, s *client.Sandbox, path string, follow bool) (client.FileInfo, error) {
+func describePath(ctx context.Context, s filecopy.Files, path string, follow bool) (client.FileInfo, error) {
 	info, err := s.Lstat(ctx, path)
 	if err == nil && follow && info.Entry.Type == schemas.FileSymlink {
 		return s.Stat(ctx, path)
@@ -126,7 +131,7 @@ func (a *app) fileStat() *cobra.Command {
 		Example: `  sandstate file stat web:/bin/sh -L`,
 		Args:    takes("NAME:PATH"), SuggestFor: likeGet,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			s, place, err := a.place(args[0])
+			s, place, err := a.place(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}
@@ -155,7 +160,7 @@ func (a *app) fileMkdir() *cobra.Command {
 			} else if req.Mode == 0 {
 				return usage(cmd, "a new folder needs some permission; chmod can take it away")
 			}
-			return a.changePath(args[0], func(s *client.Sandbox, p filecopy.Place) (schemas.FileOperation, error) {
+			return a.changePath(cmd.Context(), args[0], func(s filecopy.Files, p filecopy.Place) (schemas.FileOperation, error) {
 				req.Path = p.Path
 				return s.Mkdir(cmd.Context(), req, a.once())
 			})
@@ -170,13 +175,13 @@ func (a *app) fileMv() *cobra.Command {
 	req := schemas.MovePathRequest{Into: true}
 	cmd := &cobra.Command{
 		Use:   "mv NAME:PATH [NAME:]PATH",
-		Short: "Move a file or folder within a sandbox",
+		Short: "Move a file or folder within a sandbox or a drive",
 		Long:  "Move a file or folder. As with mv, it goes inside a destination that is a folder.",
 		Example: `  sandstate file mv web:draft.txt final.txt
   sandstate file mv -f web:/tmp/app web:/usr/local/bin`,
 		Args: takes("NAME:PATH", "DESTINATION"), SuggestFor: []string{"move", "rename"},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.changePath(args[0], func(s *client.Sandbox, p filecopy.Place) (op schemas.FileOperation, err error) {
+			return a.changePath(cmd.Context(), args[0], func(s filecopy.Files, p filecopy.Place) (op schemas.FileOperation, err error) {
 				req.Path = p.Path
 				if req.To, err = p.Beside(args[1]); err != nil {
 					return op, err
@@ -202,7 +207,7 @@ func (a *app) fileRm() *cobra.Command {
 				return usage(cmd, "an idempotency key goes with one path")
 			}
 			return a.each(cmd.Context(), args, func(arg string) error {
-				return a.changePath(arg, func(s *client.Sandbox, p filecopy.Place) (schemas.FileOperation, error) {
+				return a.changePath(cmd.Context(), arg, func(s filecopy.Files, p filecopy.Place) (schemas.FileOperation, error) {
 					op, err := s.RemovePath(cmd.Context(), schemas.RemovePathRequest{Path: p.Path, Recursive: recursive}, a.once())
 					if force && schemas.CodeOf(err) == schemas.CodeNotFound { // unless it is the sandbox that is missing
 						op = schemas.FileOperation{Verb: schemas.VerbRemovePath, Path: p.Path}
@@ -234,7 +239,7 @@ func (a *app) fileChmod() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.changePath(args[1], func(s *client.Sandbox, p filecopy.Place) (op schemas.FileOperation, err error) {
+			return a.changePath(cmd.Context(), args[1], func(s filecopy.Files, p filecopy.Place) (op schemas.FileOperation, err error) {
 				if _, octal := filecopy.OctalMode(args[0]); !octal {
 					info, err := describePath(cmd.Context(), s, p.Path, true)
 					if err != nil {
@@ -257,8 +262,8 @@ func (a *app) fileLn() *cobra.Command {
 		Example: `  sandstate file ln -f releases/7 web:/srv/current`,
 		Args:    takes("TARGET", "NAME:PATH"), SuggestFor: []string{"link", "symlink"},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.changePath(args[1], func(s *client.Sandbox, p filecopy.Place) (schemas.FileOperation, error) {
-				req.Path, req.Target = p.Path, strings.TrimPrefix(args[0], p.Sandbox+":")
+			return a.changePath(cmd.Context(), args[1], func(s filecopy.Files, p filecopy.Place) (schemas.FileOperation, error) {
+				req.Path, req.Target = p.Path, strings.TrimPrefix(args[0], p.Name+":")
 				return s.Symlink(cmd.Context(), req, a.once())
 			})
 		},

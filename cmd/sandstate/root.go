@@ -42,6 +42,7 @@ A step that was acknowledged is never lost, and any host carries on from it.`,
 	group(root, "Ports:", a.portCommands()...)
 	group(root, "Checkpoints and forks:", a.checkpoint(), a.rollback(), a.diff(), a.verify(), a.fork())
 	group(root, "Runs:", a.run())
+	group(root, "Shared state:", a.store(), a.drive())
 	group(root, "Storage:", a.volume(), a.image(), a.usage(), a.gc())
 	group(root, "The service:", a.dev(), a.setup(), a.init(), a.host(), a.projector(), a.hosts(), a.doctor())
 	root.AddCommand(a.version(), a.completion())
@@ -103,7 +104,7 @@ var (
 var argumentKinds = map[string]string{
 	"NAME": schemas.KindSandbox, "NEW": schemas.KindSandbox, "SANDBOX": schemas.KindSandbox,
 	"VOLUME": schemas.KindVolume, "IMAGE": schemas.KindImage, "CHECKPOINT": "checkpoint",
-	"RUN": schemas.KindRun, "NEW-RUN": schemas.KindRun,
+	"RUN": schemas.KindRun, "NEW-RUN": schemas.KindRun, "STORE": schemas.KindStore, "DRIVE": schemas.KindDrive,
 }
 
 // takes requires the named arguments, of which the last may be [OPTIONAL] or

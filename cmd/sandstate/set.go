@@ -14,15 +14,16 @@ import (
 
 func (a *app) set() *cobra.Command {
 	var req schemas.SetRequest
-	var env, labels, volumes []string
+	var env, labels, volumes, drives []string
 	cmd := &cobra.Command{
 		Use: "set NAME", Aliases: []string{"update"},
 		Short: "Change a sandbox's policies, environment, labels or size",
 		Long: `Change what the flags name, and nothing else. It wakes nothing.
 
 A new --egress replaces the old one at once, and ends the connections that it no
-longer allows. Variables reach the commands that start afterwards. --cpus,
---memory, --disk and --volume need a stopped sandbox, and a disk only grows.`,
+longer allows. Variables reach the commands that start afterwards. Drives and
+stores come and go at once. --cpus, --memory, --disk and --volume need a stopped
+sandbox, and a disk only grows.`,
 		Example: `  sandstate set web --idle 30m --standby 7d
   sandstate set web --egress 'pypi.org,*.pythonhosted.org'
   sandstate set web --env API_KEY --remove-label draft
@@ -38,6 +39,14 @@ longer allows. Variables reach the commands that start afterwards. --cpus,
 			if len(labels) > 0 {
 				if req.Labels, err = flagtype.Labels(labels); err != nil {
 					return err
+				}
+			}
+			if req.Drives, err = flagtype.Drives(drives); err != nil {
+				return err
+			}
+			for _, names := range []*[]string{&req.Stores, &req.RemoveStores, &req.RemoveDrives} {
+				if len(*names) > 0 {
+					*names = flagtype.Words(*names)
 				}
 			}
 			mounts, err := flagtype.Mounts(volumes)
@@ -60,6 +69,11 @@ longer allows. Variables reach the commands that start afterwards. --cpus,
 	f.Var(flagtype.Size(&req.Memory), "memory", "guest memory, at least 128MiB")
 	f.Var(flagtype.Size(&req.Disk), "disk", "the root disk")
 	f.StringArrayVarP(&volumes, "volume", "v", nil, "attach a volume as `VOLUME:/path` (repeatable)")
+	a.sharedFlags(cmd, &drives, &req.Stores)
+	f.StringArrayVar(&req.RemoveDrives, "remove-drive", nil, "unmount `DRIVE` (repeatable)")
+	f.StringArrayVar(&req.RemoveStores, "remove-store", nil, "take `STORE` from it (repeatable)")
+	completeFlag(cmd, "remove-drive", a.completeDrives)
+	completeFlag(cmd, "remove-store", a.completeStores)
 	completeFlag(cmd, "volume", withColon(a.volumesIn(schemas.StateAvailable)))
 	return a.keyed(cmd)
 }

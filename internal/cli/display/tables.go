@@ -29,7 +29,7 @@ func Sandbox(w io.Writer, s schemas.Sandbox) error {
 		{"name", s.Name}, {"namespace", s.Namespace}, {"uid", s.UID},
 		{"state", string(s.State)}, {"reason", s.Reason}, {"detail", s.Detail}, {"damage", s.Damage}, {"host", s.Host},
 		{"image", s.Image}, {"cpus", strconv.Itoa(s.CPUs)}, {"memory", s.Memory.String()}, {"disk", s.Disk.String()},
-		{"volumes", mounts(s.Volumes...)}, {"forked from", origin(s.Origin)},
+		{"volumes", mounts(s.Volumes...)}, {"drives", drives(s.Drives)}, {"stores", strings.Join(s.Stores, ",")}, {"forked from", origin(s.Origin)},
 		{"durability", string(s.Durability)}, {"labels", labels(s.Labels)}, {"env", strings.Join(s.EnvNames, ",")},
 		{"egress", string(s.Egress)}, {"idle", s.Idle.String()}, {"held until", upcoming(s.HeldUntil)},
 		{"standby", s.Standby.String()}, {"stops at", upcoming(s.StopsAt)},

@@ -1,5 +1,5 @@
-// Package filecopy copies files and folders between this machine and
-// sandboxes, as cp -r does. A guest never chooses where its bytes land.
+// Package filecopy copies files and folders between this machine, sandboxes
+// and drives, as cp -r does. A guest never chooses where its bytes land.
 package filecopy
 
 import (
@@ -24,7 +24,7 @@ type Copier struct {
 	Client *client.Client
 	Stdin  io.Reader
 	Stdout io.Writer
-	// Key goes with a write to a sandbox.
+	// Key goes with a write to a sandbox or a drive.
 	Key client.CallOption
 	// Progress hears of the bytes moved. A total of zero is unknown.
 	Progress func(done, total int64)
@@ -34,6 +34,11 @@ type Copier struct {
 func (c Copier) Copy(ctx context.Context, src, dst Place) (schemas.WriteReply, error) {
 	info := client.FileInfo{Mode: fs.ModeNamedPipe}
 	var err error
+	for _, p := range []*Place{&src, &dst} {
+		if p.files, err = p.Open(ctx, c.Client); err != nil {
+			return schemas.WriteReply{}, err
+		}
+	}
 	if !src.standard() {
 		if info, err = c.stat(ctx, src); err != nil {
 			return schemas.WriteReply{}, err
@@ -53,8 +58,8 @@ func (c Copier) Copy(ctx context.Context, src, dst Place) (schemas.WriteReply, e
 }
 
 func (c Copier) stat(ctx context.Context, p Place) (client.FileInfo, error) {
-	if p.Sandbox != "" {
-		return c.Client.Sandbox(p.Sandbox).Stat(ctx, p.Path)
+	if p.files != nil {
+		return p.files.Stat(ctx, p.Path)
 	}
 	info, err := os.Stat(p.Path)
 	switch {
@@ -106,10 +111,10 @@ func (c Copier) pump(ctx context.Context, src, dst Place, info client.FileInfo) 
 	counted.report(0)
 	var err error
 	switch {
-	case dst.Sandbox != "" && info.Mode.IsDir():
-		return c.Client.Sandbox(dst.Sandbox).WriteTar(ctx, dst.Path, counted, c.Key)
-	case dst.Sandbox != "":
-		return c.Client.Sandbox(dst.Sandbox).WriteFile(ctx, dst.Path, counted, permissions(info), c.Key)
+	case dst.files != nil && info.Mode.IsDir():
+		return dst.files.WriteTar(ctx, dst.Path, counted, c.Key)
+	case dst.files != nil:
+		return dst.files.WriteFile(ctx, dst.Path, counted, permissions(info), c.Key)
 	case dst.standard():
 		_, err = io.Copy(c.Stdout, counted)
 	case info.Mode.IsDir():
@@ -130,10 +135,10 @@ func permissions(info client.FileInfo) fs.FileMode {
 
 func (c Copier) read(ctx context.Context, src Place, folder bool, w io.Writer) (err error) {
 	switch {
-	case src.Sandbox != "" && folder:
-		_, err = c.Client.Sandbox(src.Sandbox).ReadTar(ctx, src.Path, w)
-	case src.Sandbox != "":
-		_, err = c.Client.Sandbox(src.Sandbox).ReadFile(ctx, src.Path, w)
+	case src.files != nil && folder:
+		_, err = src.files.ReadTar(ctx, src.Path, w)
+	case src.files != nil:
+		_, err = src.files.ReadFile(ctx, src.Path, w)
 	case src.standard():
 		_, err = io.Copy(w, c.Stdin)
 	case folder:

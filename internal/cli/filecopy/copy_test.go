@@ -23,7 +23,9 @@ func start(t *testing.T) (*hosttest.Host, func(src, dst string) error) {
 	server := natstest.Start(t, 1)
 	c, err := client.New(server.Connect().Conn())
 	require.NoError(t, err)
-	return hosttest.Start(t, server.URL()).Serve(), func(source, destination string) error {
+	h := hosttest.Start(t, server.URL())
+	hosttest.Script[struct{}](h, schemas.VerbGet, schemas.Sandbox{Name: "web"})
+	return h.Serve(), func(source, destination string) error {
 		src, dst, err := filecopy.Parse(source, destination)
 		require.NoError(t, err)
 		_, err = filecopy.Copier{Client: c, Key: client.IdempotencyKey(""), Progress: func(_, _ int64) {}}.Copy(t.Context(), src, dst)
@@ -57,9 +59,9 @@ func names(t *testing.T, dir string) (found []string) {
 
 func TestParse(t *testing.T) {
 	for text, want := range map[string]filecopy.Place{
-		"web:":       {Sandbox: "web", Path: "."},
-		"web:~/a":    {Sandbox: "web", Path: "/root/a"},
-		"web:/a:b":   {Sandbox: "web", Path: "/a:b"},
+		"web:":       {Name: "web", Path: "."},
+		"web:~/a":    {Name: "web", Path: "/root/a"},
+		"web:/a:b":   {Name: "web", Path: "/a:b"},
 		"./web:a":    {Path: "./web:a"},
 		"/logs/1:30": {Path: "/logs/1:30"},
 	} {

@@ -10,8 +10,13 @@ import (
 
 // Place is one side of a copy.
 type Place struct {
-	// Sandbox is empty for this machine, where the Path "-" is stdin or stdout.
-	Sandbox, Path string
+	// Name is a sandbox's or a drive's. It is empty for this machine, where the Path "-"
+	// is stdin or stdout.
+	Name, Path string
+	// Drive says that it was written as drive:NAME:PATH.
+	Drive bool
+	// files is what a copy has opened it as.
+	files Files
 	// device marks a local device or pipe that the user named, such as /dev/null.
 	device bool
 	// implied marks a path whose last part the user did not name.
@@ -23,8 +28,8 @@ func Parse(source, destination string) (src, dst Place, err error) {
 	if src, err = parsePlace(source); err != nil {
 		return src, dst, err
 	}
-	if dst, err = parsePlace(destination); err == nil && src.Sandbox == "" && dst.Sandbox == "" {
-		err = schemas.Errorf(schemas.CodeInvalid, "neither %.200q nor %.200q is in a sandbox: write one as NAME:PATH", source, destination)
+	if dst, err = parsePlace(destination); err == nil && src.Name == "" && dst.Name == "" {
+		err = schemas.Errorf(schemas.CodeInvalid, "neither %.200q nor %.200q is in a sandbox or on a drive: write one as NAME:PATH", source, destination)
 	}
 	return src, dst, err
 }
@@ -37,19 +42,22 @@ func parsePlace(text string) (Place, error) {
 	case !ok || strings.Contains(name, "/"):
 		return Place{Path: text}, nil
 	}
+	if drive, path, ok := strings.Cut(rest, ":"); ok && name == schemas.KindDrive && schemas.CheckName(name, drive) == nil {
+		return Place{Name: drive, Path: cmp.Or(path, "."), Drive: true}, nil
+	}
 	if err := schemas.CheckName(schemas.KindSandbox, name); err != nil {
 		return Place{}, schemas.Errorf(schemas.CodeInvalid, "%v; start a local path that has a colon with ./", err)
 	}
 	if rest == "~" || strings.HasPrefix(rest, "~/") { // no shell expands this tilde
 		rest = "/root" + rest[1:]
 	}
-	return Place{Sandbox: name, Path: cmp.Or(rest, ".")}, nil
+	return Place{Name: name, Path: cmp.Or(rest, ".")}, nil
 }
 
 // ParseRemote reads a NAME:PATH.
 func ParseRemote(text string) (Place, error) {
 	p, err := parsePlace(text)
-	if err == nil && p.Sandbox == "" {
+	if err == nil && p.Name == "" {
 		err = schemas.Errorf(schemas.CodeInvalid, "%.200q is not in a sandbox: write it as NAME:PATH", text)
 	}
 	return p, err
@@ -58,17 +66,17 @@ func ParseRemote(text string) (Place, error) {
 // Beside reads a second path in p's sandbox, which may leave the NAME: out.
 func (p Place) Beside(text string) (string, error) {
 	other, err := parsePlace(text)
-	if err == nil && other.Sandbox != "" && other.Sandbox != p.Sandbox {
-		err = schemas.Errorf(schemas.CodeInvalid, "%.200q is not in sandbox %q: `cp` copies between sandboxes", text, p.Sandbox)
+	if err == nil && other.Name != "" && (other.Name != p.Name || (other.Drive && !p.Drive)) {
+		err = schemas.Errorf(schemas.CodeInvalid, "%.200q is not in sandbox %q: `cp` copies between sandboxes", text, p.Name)
 	}
 	return other.Path, err
 }
 
 func (p Place) String() string {
-	if p.Sandbox == "" {
+	if p.Name == "" {
 		return p.Path
 	}
-	return p.Sandbox + ":" + p.Path
+	return p.Name + ":" + p.Path
 }
 
 func (p Place) standard() bool { return p == Place{Path: "-"} }

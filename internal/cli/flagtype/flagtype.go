@@ -111,7 +111,19 @@ func Mounts(pairs []string) (mounts []schemas.Mount, err error) {
 	return mounts, nil
 }
 
-// Place reads NAME:PATH, which says where a volume goes; what is the word for
+// Drives reads DRIVE:PATH pairs.
+func Drives(pairs []string) (drives []schemas.DriveMount, err error) {
+	for _, pair := range pairs {
+		var d schemas.DriveMount
+		if d.Drive, d.Path, err = Place(pair, "DRIVE"); err != nil {
+			return nil, err
+		}
+		drives = append(drives, d)
+	}
+	return drives, nil
+}
+
+// Place reads NAME:PATH, which says where a volume or a drive goes; what is the word for
 // NAME in errors. Of Docker's options it takes :rw, and it keeps the others from
 // becoming part of the path.
 func Place(text, what string) (name, path string, err error) {
@@ -123,7 +135,7 @@ func Place(text, what string) (name, path string, err error) {
 	case strings.ContainsAny(name[:1], "/.~"):
 		advice += "; a folder of this machine cannot be mounted, but `sandstate cp` copies one in"
 	case strings.HasSuffix(path, ":ro"):
-		advice = "a volume cannot be mounted read-only"
+		advice = "a volume or a drive cannot be mounted read-only"
 	case strings.Contains(path, ":"):
 		advice += ", one at a time and with no other colon"
 	default:
