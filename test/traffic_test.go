@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"iter"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -71,6 +72,26 @@ func (w *world) useRuns(sandbox string) {
 	require.NotEmpty(t, r.entries())
 }
 
+// useStoresAndDrives sends each of their verbs.
+func (w *world) useStoresAndDrives() {
+	for _, args := range []string{
+		"store put notes a 1 --ttl 1h", "store append notes b 1", "store get notes b", "store ls notes --values", "store delete notes a",
+		"store history notes a", "store ls", "store repair notes", "drive create shared", "cp /etc/passwd shared:a", "cp shared:a shared:b",
+		"file mkdir shared:dir", "file chmod 600 shared:a", "file mv shared:a dir", "file ln dir shared:link", "file rm shared:b",
+		"drive ls", "drive ls shared", "drive repair shared",
+	} {
+		w.must(strings.Fields(args)...)
+	}
+	require.NoError(w.t, failureOf(w.client.Store("notes").Info(w.ctx)))
+	for _, events := range []iter.Seq2[json.RawMessage, error]{w.client.Store("notes").Events(w.ctx, 0), w.client.Drive("shared").Events(w.ctx, 0)} {
+		for _, err := range events {
+			require.NoError(w.t, err)
+		}
+	}
+	w.must("store", "rm", "notes")
+	w.must("drive", "rm", "shared")
+}
+
 func rootTarball(t *testing.T) string {
 	dir := t.TempDir()
 	out, err := exec.Command("tar", "-C", "/", "-chf", filepath.Join(dir, "root.tar"), "bin/true").CombinedOutput()
@@ -98,6 +119,7 @@ func TestTrafficMatchesTheSchemas(t *testing.T) {
 	require.NoError(t, err)
 	b.useTerminalsAndPorts()
 	w.useRuns("web")
+	w.useStoresAndDrives()
 	killed, err := p.Kill(w.ctx, "KILL")
 	require.NoError(t, err)
 	_, err = p.Logs(w.ctx, schemas.Cursor{}, client.Streams{})
