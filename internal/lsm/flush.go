@@ -11,6 +11,8 @@ import (
 
 const (
 	blockSize = 4 << 10
+	// keyShare is the least ratio of a block to its first key, which a reader keeps in memory.
+	keyShare = 32
 	// growth is the least ratio of a segment's size to the sum of the newer ones. It
 	// makes both their number and how often a row is copied grow with the logarithm.
 	growth = 2
@@ -61,7 +63,7 @@ func (w *writer) size() int64 { return w.page*objectstore.PageSize + int64(len(w
 func (w *writer) write(ctx context.Context, levels []level) {
 	var blocks []byte
 	var hashes []uint64
-	start := int64(0)
+	var start, full int64
 	endBlock := func() { blocks, start = binary.AppendUvarint(blocks, uint64(w.size()-start)), w.size() }
 	for row, err := range merge(ctx, levels, Range{}) {
 		if err != nil {
@@ -75,9 +77,9 @@ func (w *writer) write(ctx context.Context, levels []level) {
 			continue
 		}
 		if w.size() == start {
-			blocks = appendText(blocks, row.Key)
+			blocks, full = appendText(blocks, row.Key), int64(max(blockSize, keyShare*len(row.Key)))
 		}
-		if w.pending, hashes = row.Append(w.pending), append(hashes, hashOf(row.Key)); w.size()-start >= blockSize {
+		if w.pending, hashes = row.Append(w.pending), append(hashes, hashOf(row.Key)); w.size()-start >= full {
 			if endBlock(); !w.emit() {
 				return
 			}

@@ -117,3 +117,18 @@ func TestRowsThatAreCutShortAreRefused(t *testing.T) {
 		require.Error(t, err, n)
 	}
 }
+
+func TestLongKeysDoNotFillTheFooterThatAHostKeepsInMemory(t *testing.T) {
+	store := tabletest.Objects(t, tabletest.Install(t, natstest.Start(t, 1)))
+	var rows []*lsm.Row
+	for i := range 500 {
+		rows = append(rows, &lsm.Row{Key: fmt.Sprintf("%04096d", i), Value: []byte("value")})
+	}
+	tree, segments := flush(t, store, lsm.Tree{}.With(rows...))
+	require.Less(t, segments[0].Size-segments[0].Footer, segments[0].Size/25)
+	for _, i := range []int{0, 31, 32, 499} {
+		row, err := tree.Get(t.Context(), rows[i].Key)
+		require.NoError(t, err)
+		require.Equal(t, rows[i], row)
+	}
+}
