@@ -121,7 +121,10 @@ func Commit[T any](ctx context.Context, t *Tables, address schemas.Address, caus
 			}
 			return err
 		}
-		if result, err = decide(tx); err != nil || cause.Key == nil || tx.eventType == "" {
+		if result, err = decide(tx); err == nil {
+			err = h.checkRoom(tx)
+		}
+		if err != nil || cause.Key == nil || tx.eventType == "" {
 			return err
 		}
 		value, err := codec.Marshal(outcome[T]{cause.Key.Verb, cause.Key.Digest, result})

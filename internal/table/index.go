@@ -2,6 +2,7 @@ package table
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/sandstate/sandstate/internal/wait"
@@ -14,6 +15,8 @@ const (
 	indexBytes  = 1 << 20
 	// slack is how many times that a table may grow while a long merge runs.
 	slack = 8
+	// maxBacklog is how many indexes may be due when they cannot be stored.
+	maxBacklog = 2 * slack
 	// indexAgain is the pause after a failure.
 	indexAgain = 5 * time.Second
 )
@@ -41,6 +44,7 @@ func (t *Tables) indexIfDue(h *handle) {
 	h.indexing = done
 	t.indexers.Go(func() {
 		err := t.index(t.life, h, v)
+		h.failure.Store(&err)
 		if close(done); err != nil && t.life.Err() == nil {
 			t.Logger.Warn("could not store an index", v.Address().Kind, v.Address().Key(), "error", err)
 			wait.For(t.life, indexAgain)
@@ -69,6 +73,19 @@ func (t *Tables) throttle(ctx context.Context, h *handle) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// checkRoom refuses to add to a table that is far behind with an index that fails, since
+// every host must keep in memory all that the index lacks. What gives things up still passes.
+func (h *handle) checkRoom(tx *Tx) error {
+	switch tx.eventType {
+	case "", schemas.EventKeyDeleted, schemas.EventFileRemoved, schemas.EventLocksChanged, schemas.EventSwept:
+		return nil
+	}
+	if err := h.failure.Load(); err != nil && *err != nil && tx.backlog() >= maxBacklog {
+		return fmt.Errorf("%s %q takes only deletions until its index can be stored: %w", tx.Address().Kind, tx.Address().Name, *err)
+	}
+	return nil
 }
 
 // index stores the rows as of v, while writes go on.

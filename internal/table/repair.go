@@ -25,6 +25,12 @@ func (t *Tables) Repair(ctx context.Context, address schemas.Address, cause Caus
 		case !s.Exists():
 			return "", d, s.CheckExists(address)
 		}
+		// A host that has the secret in memory would not notice that no other can read it.
+		if err := t.Store.Verify(ctx, s.Secret); schemas.CodeOf(err) == schemas.CodeCorrupt {
+			return "", d, fmt.Errorf("its secret cannot be made again, and only `sandstate %s rm %s` gets past that: %w", address.Kind, address.Name, err)
+		} else if err != nil {
+			return "", d, err
+		}
 		r := &rebuild{Tables: t, head: head, owner: tag.Claim(address, s.Born, head.Sequence()), through: s.Index.Through}
 		var found []string
 		if err := r.openIndex(ctx); schemas.CodeOf(err) == schemas.CodeCorrupt {

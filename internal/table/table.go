@@ -83,6 +83,8 @@ type handle struct {
 	seen atomic.Pointer[View]
 	// indexing is closed when the run of the indexer ends. Tables.mu guards it.
 	indexing chan struct{}
+	// failure is how the last run ended.
+	failure atomic.Pointer[error]
 }
 
 func (t *Tables) handle(address schemas.Address) *handle {
@@ -247,7 +249,7 @@ func Read[T any](ctx context.Context, t *Tables, address schemas.Address, f func
 	h := t.handle(address)
 	for n, tried := 0, uint64(0); n < looks; n++ {
 		v, failure := t.look(ctx, h)
-		if n > 0 && v.Sequence() == tried {
+		if n > 0 && failure == nil && v.Sequence() == tried {
 			break
 		}
 		if tried, err = v.Sequence(), failure; err == nil {

@@ -1,6 +1,7 @@
 package table_test
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -249,4 +250,58 @@ func TestRemoveWorksOnADamagedLog(t *testing.T) {
 	_, err = b.Create(t.Context(), address, table.Cause{})
 	require.NoError(t, err)
 	a.requireCount(0)
+}
+
+func TestATableThatCannotStoreItsIndexStopsGrowingButStillShrinks(t *testing.T) {
+	t.Parallel()
+	js, a := created(t, natstest.Start(t, 1))
+	blobs, err := js.Stream(t.Context(), "OBJ_sandstate-blobs-0")
+	require.NoError(t, err)
+	config := blobs.CachedInfo().Config
+	config.MaxBytes = int64(blobs.CachedInfo().State.Bytes) + 1
+	_, err = js.UpdateStream(t.Context(), config)
+	require.NoError(t, err)
+	for n := 0; err == nil; n++ {
+		require.Less(t, n, 40, "all of these are in memory")
+		_, err = a.commit(table.Cause{}, func(tx *table.Tx) error {
+			tx.Put(&lsm.Row{Key: fmt.Sprint("n", n), Value: make([]byte, 512<<10)})
+			return nil
+		})
+	}
+	require.Equal(t, schemas.CodeStorageFull, schemas.CodeOf(err))
+	_, err = a.commit(table.Cause{}, func(tx *table.Tx) error {
+		d := &schemas.StoreEvent{Key: "any"}
+		tx.Announce(schemas.EventKeyDeleted, d, &d.TableEvent)
+		tx.Delete(lsm.Prefix("n"))
+		return nil
+	})
+	require.NoError(t, err)
+	a.requireCount(0)
+}
+
+func TestRepairDoesNotPassATableWhoseSecretIsDamaged(t *testing.T) {
+	t.Parallel()
+	js, a := created(t, natstest.Start(t, 1))
+	a.countTo(1)
+	s, err := a.State(t.Context(), address)
+	require.NoError(t, err)
+	storetest.FlipByte(t, js, s.Secret, 0)
+	for _, h := range []host{a, newHost(t, js)} { // the first still has it in memory
+		_, err = h.Repair(t.Context(), address, table.Cause{})
+		require.Equal(t, schemas.CodeCorrupt, schemas.CodeOf(err))
+		require.ErrorContains(t, err, "sandstate store rm notes")
+	}
+}
+
+func TestAReadReportsNoDamageThatItCouldNotConfirm(t *testing.T) {
+	t.Parallel()
+	_, a := created(t, natstest.Start(t, 1))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := table.Read(ctx, a.Tables, address, func(*table.View) (int, error) {
+		cancel()
+		return 0, schemas.Errorf(schemas.CodeCorrupt, "an object has been collected")
+	})
+	require.Error(t, err)
+	require.NotEqual(t, schemas.CodeCorrupt, schemas.CodeOf(err))
 }
