@@ -98,7 +98,7 @@ func (r *reader) version(ctx context.Context, req *schemas.StoreGetRequest) (*re
 // versions returns a key's history, newest first.
 func (r *reader) versions(ctx context.Context, key string) (versions []*record, _ error) {
 	n := nameOf(key)
-	head, err := load(ctx, r.view, n.head)
+	head, err := n.last(ctx, r.view)
 	if err != nil {
 		return nil, err
 	}

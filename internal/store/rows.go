@@ -81,6 +81,14 @@ func load(ctx context.Context, v *table.View, key string) (*record, error) {
 	return decode(row)
 }
 
+// last returns a key's head, or else its grave, or nil.
+func (n name) last(ctx context.Context, v *table.View) (*record, error) {
+	if head, err := load(ctx, v, n.head); head != nil || err != nil {
+		return head, err
+	}
+	return load(ctx, v, n.grave())
+}
+
 func (r record) row(key string) *lsm.Row {
 	value, _ := codec.Marshal(r) // a record always encodes
 	return &lsm.Row{Key: key, Value: value, Objects: r.layers}

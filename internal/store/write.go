@@ -24,6 +24,9 @@ func (w *writer) write(ctx context.Context, req *schemas.StorePutRequest, values
 		if e, err = w.tryWrite(ctx, req, values, apply); schemas.CodeOf(err) != schemas.CodeNotFound || try > 0 {
 			return e, err
 		}
+		if want := req.IfRevision; want != nil && *want != 0 {
+			return e, schemas.Errorf(schemas.CodeConflict, "store %q does not exist, so key %.200q does not have revision %d", w.address.Name, req.Key, *want)
+		}
 		if _, err := w.Tables.Create(ctx, w.address, w.cause.Unkeyed()); err != nil && schemas.CodeOf(err) != schemas.CodeAlreadyExists {
 			return e, err
 		}
@@ -93,7 +96,11 @@ func (w *writer) delete(ctx context.Context, req *schemas.StoreDeleteRequest) (s
 		}
 		c.Delete(lsm.Only(c.name.head))
 		c.addVersion(content.Content{})
-		c.Put(c.head.row(c.grave()))
+		grave := c.head
+		if grave.Expires = c.old.Expires; grave.Expires != 0 { // the history goes when the key would have
+			c.DeleteAt(grave.expiry(), c.all()...)
+		}
+		c.Put(grave.row(c.grave()))
 		return nil
 	})
 }
@@ -134,12 +141,12 @@ func begin(ctx context.Context, tx *table.Tx, key string) (c *change, err error)
 	if by := tx.Sandbox; by != nil {
 		c.head.Sandbox, c.head.SandboxUID = by.Name, by.UID
 	}
-	last, err := load(ctx, &tx.View, c.name.head)
-	if c.old = last; last == nil && err == nil {
-		last, err = load(ctx, &tx.View, c.grave())
-	}
+	last, err := c.last(ctx, &tx.View)
 	if last == nil {
 		return c, err
+	}
+	if last.Type != schemas.EntryDeleted {
+		c.old = last
 	}
 	if c.ordinal = last.Ordinal; last.Expires != 0 {
 		tx.Reprieve(last.expiry(), c.all()[0])
