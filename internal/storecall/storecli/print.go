@@ -26,6 +26,15 @@ func Visible(text, spare string) string {
 	return out.String()
 }
 
+// author names who wrote an entry. Any caller can give any actor, so that is in quotes, and
+// only a sandbox that the host has noted is not.
+func author(e schemas.StoreEntry) string {
+	if e.Sandbox != nil {
+		return "sandbox/" + Visible(e.Sandbox.Name, "")
+	}
+	return strconv.Quote(e.Actor)
+}
+
 // glimpse returns the beginning of a value, on one line.
 func glimpse(e schemas.StoreEntry) string {
 	const most = 200

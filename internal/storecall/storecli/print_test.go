@@ -20,3 +20,9 @@ func TestOnlyAPipeGetsBytesThatATerminalWouldActOn(t *testing.T) {
 	require.NoError(t, env.changed(e, nil))
 	require.Equal(t, `é\x1b]0;title\a\r\u009b\u202e\xff`+"\tend\n"+`é\x1b]0;title\a\r\u009b\u202e\xff\tend is written, at revision 0`+"\n", terminal.String())
 }
+
+func TestAnActorCannotPassForASandbox(t *testing.T) {
+	require.Equal(t, "sandbox/web", author(schemas.StoreEntry{Actor: "sandbox/web", Sandbox: &schemas.Writer{Name: "web"}}))
+	require.Equal(t, `"sandbox/web"`, author(schemas.StoreEntry{Actor: "sandbox/web"}))
+	require.Equal(t, `""`, author(schemas.StoreEntry{}), "or the value would stand in its place")
+}

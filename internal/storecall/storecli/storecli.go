@@ -156,7 +156,7 @@ func list(f *pflag.FlagSet) func(context.Context, Env, []string) error {
 func history(*pflag.FlagSet) func(context.Context, Env, []string) error {
 	return func(ctx context.Context, env Env, args []string) error {
 		return env.rows(env.Store.History(ctx, schemas.StoreHistoryRequest{Key: args[0]}), "BY, AND VALUE", func(e schemas.StoreEntry) string {
-			return strings.TrimSpace(Visible(e.Actor, "") + "  " + glimpse(e))
+			return strings.TrimSpace(author(e) + "  " + glimpse(e))
 		})
 	}
 }
