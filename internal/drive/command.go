@@ -160,11 +160,9 @@ func (t tree) leadsTo(folder *node, target []byte, n *node) bool {
 
 func (c *command) move(e *edit, req *schemas.MovePathRequest) (*node, error) {
 	c.path = protocol.Join(req.Path, req.PathBase64)
-	n, err := e.find(c.path, false)
+	n, err := e.entry(c.path)
 	if err != nil {
 		return nil, err
-	} else if n.ID == guestproto.Root {
-		return nil, syscall.EBUSY
 	}
 	c.path = protocol.Join(req.To, req.ToBase64)
 	to, err := e.resolve(c.path, true)
@@ -192,11 +190,9 @@ func (c *command) move(e *edit, req *schemas.MovePathRequest) (*node, error) {
 func (c *command) remove(recursive bool) (schemas.FileOperation, error) {
 	for {
 		op, err := c.change(schemas.VerbRemovePath, false, func(e *edit) (*node, error) {
-			n, err := e.find(c.path, false)
+			n, err := e.entry(c.path)
 			if err != nil {
 				return nil, err
-			} else if n.ID == guestproto.Root {
-				return nil, syscall.EBUSY
 			}
 			return n, e.remove(n)
 		})
@@ -204,7 +200,7 @@ func (c *command) remove(recursive bool) (schemas.FileOperation, error) {
 			return op, err
 		}
 		id, err := table.Read(c.ctx, c.Tables, c.address, func(v *table.View) (uint64, error) {
-			n, err := tree{v, c.ctx}.find(c.path, false)
+			n, err := tree{v, c.ctx}.entry(c.path)
 			return cmp.Or(n, &node{}).ID, err
 		})
 		if err == nil {

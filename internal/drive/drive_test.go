@@ -106,3 +106,44 @@ func TestNoCallsLeaveADriveInconsistent(t *testing.T) {
 		require.NoError(r, err)
 	})
 }
+
+func TestAMoveOrARemovalTakesOnlyWhatItNames(t *testing.T) {
+	d := newDrives(t)
+	for _, step := range []struct {
+		request any
+		code    schemas.Code
+	}{
+		{&schemas.DriveWriteRequest{Path: "top/dir/file"}, ""},
+		{&schemas.SymlinkRequest{Path: "link", Target: "top/dir"}, ""},
+		{&schemas.RemovePathRequest{Path: "top/dir/..", Recursive: true}, schemas.CodeInvalid},
+		{&schemas.RemovePathRequest{Path: "link/./", Recursive: true}, schemas.CodeInvalid},
+		{&schemas.RemovePathRequest{Path: "//", Recursive: true}, schemas.CodeInvalid},
+		{&schemas.RemovePathRequest{Path: "link/file/"}, schemas.CodeInvalid},
+		{&schemas.MovePathRequest{Path: "top/dir/..", To: "moved"}, schemas.CodeInvalid},
+		{&schemas.MovePathRequest{Path: "link/", To: "moved"}, ""},
+		{&schemas.RemovePathRequest{Path: "moved/", Recursive: true}, ""},
+		{&schemas.StatRequest{Path: "moved"}, schemas.CodeNotFound},
+		{&schemas.StatRequest{Path: "top/dir/file"}, ""},
+		{&schemas.RemovePathRequest{Path: "top/", Recursive: true}, ""},
+		{&schemas.StatRequest{Path: "top"}, schemas.CodeNotFound},
+	} {
+		_, err := d.Handle(t.Context(), address, step.request, table.Cause{})
+		require.Equal(t, step.code, schemas.CodeOf(err), "%+v: %v", step.request, err)
+	}
+}
+
+func TestWhatNoGuestsKernelWouldSendIsRefused(t *testing.T) {
+	d := newDrives(t)
+	scattered := make([]guestproto.Write, guestproto.MaxWrites+1)
+	for i := range scattered {
+		scattered[i] = guestproto.Write{Offset: int64(i) << 13, Data: []byte("x")}
+	}
+	for _, call := range []guestproto.DriveCall{
+		{Op: guestproto.OpWrite, ID: 99, Writes: scattered, More: true},
+		{Op: guestproto.OpMake, ID: guestproto.Root, Name: []byte("link"), Attr: &guestproto.Attr{Mode: syscall.S_IFLNK, Target: []byte("a\x00b")}},
+	} {
+		reply, err := d.Call(t.Context(), address, Holder{}, call)
+		require.NoError(t, err)
+		require.ErrorIs(t, reply.Err(), syscall.EINVAL, call.Op)
+	}
+}

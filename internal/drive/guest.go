@@ -1,6 +1,7 @@
 package drive
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -52,9 +53,9 @@ func checkCall(c guestproto.DriveCall) error {
 	switch {
 	case max(len(c.Name), len(c.ToName)) > guestproto.MaxName, c.Attr != nil && len(c.Attr.Target) > guestproto.MaxTarget:
 		return syscall.ENAMETOOLONG
-	case min(c.Offset, c.Length, c.Keep, c.Piece) < 0, size > guestproto.MaxPiece,
+	case min(c.Offset, c.Length, c.Keep, c.Piece) < 0, size > guestproto.MaxPiece, len(c.Writes) > guestproto.MaxWrites,
 		c.Length > guestproto.SlotSize, c.Length > guestproto.MaxPiece && c.Slot == nil,
-		max(len(c.Key), len(c.Transfer)) > guestproto.MaxID, needsAttr && c.Attr == nil:
+		max(len(c.Key), len(c.Transfer)) > guestproto.MaxID, needsAttr && c.Attr == nil, c.Attr != nil && bytes.IndexByte(c.Attr.Target, 0) >= 0:
 		return syscall.EINVAL
 	case c.Attr != nil && c.Attr.Size > guestproto.MaxFile:
 		return syscall.EFBIG

@@ -89,6 +89,20 @@ func (t tree) find(path []byte, follow bool) (*node, error) {
 	return p.node, err
 }
 
+// entry is find for what is to be moved or removed. That is a link itself even with a slash
+// after it, and never the root or a folder that is named by its dots.
+func (t tree) entry(path []byte) (*node, error) {
+	bare := bytes.TrimRight(path, "/")
+	if name := string(bare[bytes.LastIndexByte(bare, '/')+1:]); name == "" || name == "." || name == ".." {
+		return nil, syscall.EBUSY
+	}
+	n, err := t.find(bare, false)
+	if err == nil && n.IsFile() && len(bare) < len(path) {
+		err = syscall.ENOTDIR
+	}
+	return n, err
+}
+
 func (n *node) describe(name []byte) schemas.FileEntry {
 	e := schemas.FileEntry{Type: schemas.FileRegular, Size: n.Size, Mode: n.Mode & 0o7777, UID: n.UID, GID: n.GID, ModifiedAt: time.Unix(0, n.Mtime).UTC()}
 	if e.Name, e.NameBase64 = exact(name); n.IsDir() {
@@ -125,7 +139,7 @@ func explain(address schemas.Address, path []byte, err error) error {
 	case syscall.ENOTDIR:
 		why = " is not a folder, or leads through a file"
 	case syscall.EBUSY:
-		why = " is its root, which cannot be moved or removed"
+		why = " is its root or ends in . or .., and so cannot be moved or removed"
 	case syscall.EINVAL:
 		why = " lies inside what is moved, or has a NUL in it"
 	case syscall.ENAMETOOLONG:

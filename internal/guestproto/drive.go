@@ -10,6 +10,8 @@ const (
 	MaxTarget = 4095
 	// MaxLocks is how many locks one file may have.
 	MaxLocks = 1024
+	// MaxWrites is how many one piece may have. Each can cost the host a page.
+	MaxWrites = 1024
 )
 
 // Root is the ID of a drive's top folder.
