@@ -1,18 +1,14 @@
 package mount
 
 import (
-	"crypto/rand"
 	"errors"
 	"syscall"
 
 	"github.com/sandstate/sandstate/internal/guestproto"
 )
 
-const (
-	// maxRestarts bounds how often a commit begins again, as it does on each new host.
-	maxRestarts = 16
-	maxWrites   = 1024
-)
+// maxRestarts bounds how often a commit begins again, as it does on each new host.
+const maxRestarts = 16
 
 // commit makes n's edit, if any, the file's next version. If another has got there
 // first, an append goes after that, and anything else to a file beside it, which n then
@@ -25,7 +21,7 @@ func (f *FS) commit(n *node) error {
 	attr := n.attr
 	attr.Mtime = e.mtime
 	c := guestproto.DriveCall{
-		Op: guestproto.OpWrite, Key: rand.Text(), ID: attr.ID, Version: attr.Version, Keep: e.keep, Exclusive: e.appended, Aside: e.aside, Attr: &attr,
+		Op: guestproto.OpWrite, Key: unique(), ID: attr.ID, Version: attr.Version, Keep: e.keep, Exclusive: e.appended, Aside: e.aside, Attr: &attr,
 	}
 	for restarts := 0; ; {
 		attr.Size = e.size + c.Keep - e.keep
@@ -46,11 +42,11 @@ func (f *FS) commit(n *node) error {
 
 // send passes on an edit's spans in pieces, moved by as much as c keeps more.
 func (f *FS) send(c guestproto.DriveCall, e *edit) (answer, error) {
-	c.Transfer = rand.Text()
+	c.Transfer = unique()
 	room := int64(guestproto.MaxPiece)
 	for _, s := range e.spans {
 		for s.from < s.to {
-			if room == 0 || len(c.Writes) == maxWrites {
+			if room == 0 || len(c.Writes) == guestproto.MaxWrites {
 				c.More = true
 				if a, err := f.call(c); err != nil {
 					return a, err
@@ -82,6 +78,7 @@ func (f *FS) committed(n *node, a answer, cached bool) error {
 		n.id = n.attr.ID
 	}
 	if a.Partial {
+		n.partials.Add(1)
 		return syscall.ESTALE
 	}
 	return nil

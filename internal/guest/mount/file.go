@@ -20,6 +20,8 @@ type handle struct {
 	writes, pins bool
 	// lost says that a lock which it had has gone to another.
 	lost atomic.Bool
+	// partials is how many of its node's it need not report.
+	partials atomic.Uint64
 }
 
 func (f *FS) handle(number uint64) *handle {
@@ -39,6 +41,7 @@ func (f *FS) open(n *node, flags uint32, out *fuse.OpenOut) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	h := &handle{node: n, id: n.attr.ID, writes: flags&syscall.O_ACCMODE != syscall.O_RDONLY}
+	h.partials.Store(n.partials.Load())
 	if h.pins = h.writes && flags&syscall.O_APPEND == 0; h.pins {
 		n.writers++
 	}
@@ -197,8 +200,17 @@ func (f *FS) flush(n *node) error {
 
 // Fsync implements [fuse.RawFileSystem].
 func (f *FS) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	h := f.handle(in.Fh)
-	return status(cmp.Or(f.flush(h.node), h.check()))
+	return status(f.sync(f.handle(in.Fh)))
+}
+
+// sync commits a handle's file. It also reports, once, what an earlier commit has lost,
+// since that may have been a checkpoint's or another process's.
+func (f *FS) sync(h *handle) error {
+	err := cmp.Or(f.flush(h.node), h.check())
+	if now := h.node.partials.Load(); h.partials.Swap(now) != now && err == nil {
+		return syscall.ESTALE
+	}
+	return err
 }
 
 // check fails if the handle has lost a lock.
@@ -214,7 +226,7 @@ func (f *FS) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	h := f.handle(in.Fh)
 	var err error
 	if h.writes {
-		err = cmp.Or(f.flush(h.node), h.check())
+		err = f.sync(h)
 	}
 	f.unlock(h, func(l held) bool { return !l.Flock && l.owner == in.LockOwner })
 	return status(err)

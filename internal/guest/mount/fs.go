@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -32,10 +33,7 @@ type FS struct {
 	window   *atomic.Pointer[window]
 	server   *fuse.Server
 	flushing atomic.Bool
-
-	// locking is held across a call that changes locks. It is taken before a node's mutex.
-	locking sync.Mutex
-	locks   map[uint64][]held // by the file's ID
+	*ledger
 
 	// mu is never held while waiting.
 	mu      sync.Mutex
@@ -63,6 +61,8 @@ type node struct {
 	// These belong to FS.mu. checked is when the call began that last confirmed attr.
 	id, lookups uint64
 	checked     time.Time
+	// partials counts the commits that found their version gone.
+	partials atomic.Uint64
 
 	// mu is held across a commit, and taken before FS.mu.
 	mu   sync.Mutex
@@ -80,7 +80,7 @@ type node struct {
 func (d *Drives) newFS(drive guestproto.Drive) *FS {
 	root := &node{number: fuse.FUSE_ROOT_ID, id: guestproto.Root, lookups: 1, attr: guestproto.Attr{ID: guestproto.Root, Mode: syscall.S_IFDIR | 0o777}}
 	return &FS{
-		RawFileSystem: fuse.NewDefaultRawFileSystem(), drive: drive, caller: d.Call, spool: d.Spool, window: &d.window, locks: map[uint64][]held{},
+		RawFileSystem: fuse.NewDefaultRawFileSystem(), drive: drive, caller: d.Call, spool: d.Spool, window: &d.window, ledger: d.ledger(drive.Name),
 		last: root.number, nodes: map[uint64]*node{root.number: root}, named: map[uint64]*node{root.id: root},
 		handles: map[uint64]*handle{}, lists: map[uint64]*listing{}, folders: map[place]*node{},
 	}
@@ -109,9 +109,13 @@ func (f *FS) call(c guestproto.DriveCall) (answer, error) {
 	return a, err
 }
 
+// unique names a change or a transfer. It has the time too, since two restores of one
+// snapshot draw the same numbers until they are reseeded.
+func unique() string { return rand.Text() + strconv.FormatInt(time.Now().UnixNano(), 36) }
+
 // change is call for what must happen once.
 func (f *FS) change(c guestproto.DriveCall) (answer, error) {
-	c.Key = rand.Text()
+	c.Key = unique()
 	return f.call(c)
 }
 

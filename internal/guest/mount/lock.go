@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -21,6 +22,22 @@ type held struct {
 	owner  uint64
 	pid    uint32
 	handle *handle
+}
+
+// ledger has a guest's locks on one drive. All the mounts that the drive has had share it,
+// since files stay open on one that is detached.
+type ledger struct {
+	// locking is held across a call that changes locks. It is taken before a node's mutex.
+	locking sync.Mutex
+	locks   map[uint64][]held // by the file's ID
+	// owed has the files whose locks the host could not be told. due says that it is about to be.
+	owed map[uint64]bool
+	due  bool
+}
+
+func (d *Drives) ledger(drive string) *ledger {
+	l, _ := d.ledgers.LoadOrStore(drive, &ledger{locks: map[uint64][]held{}, owed: map[uint64]bool{}})
+	return l.(*ledger)
 }
 
 func (f *FS) wanted(in *fuse.LkIn) held {
@@ -77,20 +94,40 @@ func (f *FS) keep(id uint64, locks []held) {
 			n.mu.Unlock()
 		}
 		locks = nil
-		_, _ = f.tell(id, nil)
+		_, err = f.tell(id, nil)
 	}
 	if f.locks[id] = locks; len(locks) == 0 {
 		delete(f.locks, id)
 	}
+	if err == nil || errors.Is(err, syscall.ESTALE) {
+		delete(f.owed, id)
+		return
+	}
+	// Without the drive, it waits for the next mount.
+	if f.owed[id] = true; !f.due && !errors.Is(err, syscall.EACCES) {
+		f.due = true
+		time.AfterFunc(maxPause, f.settle)
+	}
 }
 
-// relock follows a restore, since the locks of an earlier epoch may count as a dead holder's.
-func (f *FS) relock() {
+// settle tries again what keep could not tell the host.
+func (f *FS) settle() {
 	f.locking.Lock()
 	defer f.locking.Unlock()
-	for id, locks := range f.locks {
-		f.keep(id, locks)
+	f.due = false
+	for id := range f.owed {
+		f.keep(id, f.locks[id])
 	}
+}
+
+// relock follows a restore or a mount, since earlier locks may have counted as a dead holder's.
+func (f *FS) relock() {
+	f.locking.Lock()
+	for id := range f.locks {
+		f.owed[id] = true
+	}
+	f.locking.Unlock()
+	f.settle()
 }
 
 // reduce gives up some locks on a handle's file.
@@ -102,7 +139,17 @@ func (f *FS) reduce(h *handle, leave func([]held) []held) {
 	}
 }
 
+// unlock gives up the locks that a close ends. What was written under them is committed
+// first, through whichever handle, and a failure is left for that one's close to report.
 func (f *FS) unlock(h *handle, which func(held) bool) {
+	f.locking.Lock()
+	locks := f.locks[h.id]
+	f.locking.Unlock()
+	for _, l := range locks {
+		if which(l) {
+			_ = f.flush(l.handle.node)
+		}
+	}
 	f.reduce(h, func(locks []held) []held { return slices.DeleteFunc(locks, which) })
 }
 

@@ -86,3 +86,52 @@ func TestALockSurvivesARestoreUnlessAnotherHasTakenItFromTheDead(t *testing.T) {
 	require.Empty(t, b.read("file"))
 	require.Equal(t, []string{"under the lock"}, b.conflicts("file"))
 }
+
+func eventuallyLocks(t *testing.T, f *os.File) {
+	t.Helper()
+	require.Eventually(t, func() bool { return setLock(f, unix.F_WRLCK, 0, 0) == nil }, time.Minute, time.Millisecond)
+}
+
+func TestWritesAreCommittedBeforeAReadersCloseEndsTheirLock(t *testing.T) {
+	a, b := twoGuests(t)
+	mine := a.open("file", os.O_CREATE|os.O_RDWR)
+	require.NoError(t, setLock(mine, unix.F_WRLCK, 0, 0))
+	a.say(mine, "under the lock")
+	require.NoError(t, a.open("file", os.O_RDONLY).Close())
+	require.NoError(t, setLock(b.open("file", os.O_RDWR), unix.F_WRLCK, 0, 0))
+	require.Equal(t, "under the lock", b.read("file"))
+}
+
+func TestALockThatCouldNotBeGivenUpIsGivenUpLater(t *testing.T) {
+	a, b := twoGuests(t)
+	mine, theirs := a.open("file", os.O_CREATE|os.O_RDWR), b.open("file", os.O_RDWR)
+	require.NoError(t, setLock(mine, unix.F_WRLCK, 0, 0))
+	a.refusal.Store(uint32(syscall.ENOSPC))
+	require.NoError(t, mine.Close())
+	a.refusal.Store(0)
+	eventuallyLocks(t, theirs)
+}
+
+func TestADriveThatIsGivenAgainDoesNotBringBackItsLocks(t *testing.T) {
+	a, b := twoGuests(t)
+	mine, theirs := a.open("file", os.O_CREATE|os.O_RDWR), b.open("file", os.O_RDWR)
+	require.NoError(t, setLock(mine, unix.F_WRLCK, 0, 0))
+	a.refusal.Store(uint32(syscall.EACCES))
+	require.NoError(t, a.Set(nil, a.epoch.Load()))
+	require.NoError(t, mine.Close())
+	a.refusal.Store(0)
+	a.mountOn(a.dir)
+	eventuallyLocks(t, theirs)
+}
+
+func TestFilesThatStayOpenWhenTheirDriveMovesKeepTheirLocksAndWrites(t *testing.T) {
+	a, b := twoGuests(t)
+	old := a.open("file", os.O_CREATE|os.O_RDWR)
+	require.NoError(t, flock(old, unix.LOCK_EX))
+	a.mountOn(t.TempDir())
+	t.Cleanup(func() { require.NoError(t, a.Set(nil, a.epoch.Load())) })
+	require.ErrorIs(t, flock(a.open("file", os.O_RDWR), unix.LOCK_EX|unix.LOCK_NB), syscall.EAGAIN)
+	a.say(old, "mine")
+	a.Flush()
+	require.Equal(t, "mine", b.read("file"))
+}

@@ -41,11 +41,14 @@ type Drives struct {
 	// Spool is a folder for files without names, in which writes wait.
 	Spool string
 
-	window atomic.Pointer[window]
+	window  atomic.Pointer[window]
+	ledgers sync.Map // by the drive's name
 
 	mu      sync.Mutex
 	mounted map[guestproto.Drive]*FS
-	epoch   uint64
+	// served also has those that are detached, while files are open on them.
+	served []*FS
+	epoch  uint64
 }
 
 func (d *Drives) all() []*FS {
@@ -67,13 +70,13 @@ func (d *Drives) Set(drives []guestproto.Drive, epoch uint64) error {
 	had := map[guestproto.Drive]bool{}
 	for _, f := range d.all() {
 		if had[f.drive] = slices.Contains(drives, f.drive); !had[f.drive] {
-			_ = unix.Unmount(f.drive.Path, unix.MNT_DETACH) // whoever still has a file open gets errors
+			_ = unix.Unmount(f.drive.Path, unix.MNT_DETACH) // files stay open, and work if the sandbox has the drive
 			d.drop(f)
 		}
 	}
 	if epoch != d.epoch {
 		d.epoch = epoch
-		d.each((*FS).wake)
+		each(d.all(), (*FS).wake)
 	}
 	for _, drive := range drives {
 		if had[drive] {
@@ -112,12 +115,16 @@ func (d *Drives) mount(drive guestproto.Drive) error {
 	if d.mounted == nil {
 		d.mounted = map[guestproto.Drive]*FS{}
 	}
-	d.mounted[drive] = f
+	d.mounted[drive], d.served = f, append(d.served, f)
 	d.mu.Unlock()
 	go func() {
 		server.Serve()
 		d.drop(f) // after a command's umount, the next Set mounts it again
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.served = slices.DeleteFunc(d.served, func(other *FS) bool { return other == f })
 	}()
+	go f.relock()
 	if err := server.WaitMount(); err != nil {
 		return err
 	}
@@ -130,8 +137,7 @@ func (d *Drives) mount(drive guestproto.Drive) error {
 }
 
 // each runs do on every drive at once, and waits for no longer than its patience.
-func (d *Drives) each(do func(*FS)) {
-	all := d.all()
+func each(all []*FS, do func(*FS)) {
 	if len(all) == 0 {
 		return
 	}
@@ -149,7 +155,12 @@ func (d *Drives) each(do func(*FS)) {
 
 // Flush commits what has been written to files that are still open. A failure is left
 // for their close to report.
-func (d *Drives) Flush() { d.each((*FS).flushAll) }
+func (d *Drives) Flush() {
+	d.mu.Lock()
+	served := slices.Clone(d.served)
+	d.mu.Unlock()
+	each(served, (*FS).flushAll)
+}
 
 // Refresh has the next look at any path go to the host.
 func (d *Drives) Refresh() {

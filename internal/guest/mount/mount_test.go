@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/cryptotest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -313,4 +314,27 @@ func TestWhatADriveCannotHoldIsRefused(t *testing.T) {
 	require.ErrorIs(t, unix.Mkfifo(a.path("fifo"), 0o600), syscall.EPERM)
 	require.ErrorIs(t, os.Mkdir(a.path(strings.Repeat("n", 256)), 0o700), syscall.ENAMETOOLONG)
 	require.NoError(t, os.Mkdir(a.path(strings.Repeat("n", 255)), 0o700))
+}
+
+func TestACloseReportsAVersionThatWasGoneAtACheckpoint(t *testing.T) {
+	a, b := twoGuests(t)
+	a.write("file", string(noise(1, 5000)))
+	f := a.open("file", os.O_RDWR)
+	b.write("file", "rival")
+	require.NoError(t, b.host.Tables.Sweep(t.Context(), address, time.Now().Add(2*time.Hour), 0))
+	a.say(f, "mine")
+	a.Flush()
+	require.ErrorIs(t, f.Close(), syscall.ESTALE)
+}
+
+// Two restores of one snapshot run for a moment before their generators are reseeded.
+func TestForksThatDrawTheSameNumbersLoseNoWrite(t *testing.T) {
+	a, b := twoGuests(t)
+	files := map[string]*os.File{"a": a.open("a", os.O_CREATE|os.O_WRONLY), "b": b.open("b", os.O_CREATE|os.O_WRONLY)}
+	for name, f := range files {
+		a.say(f, name)
+		cryptotest.SetGlobalRandom(t, 1)
+		require.NoError(t, f.Close())
+	}
+	require.Equal(t, "ab", a.read("a")+a.read("b"))
 }

@@ -37,7 +37,9 @@ type guest struct {
 	calls atomic.Int64
 	// twice has every call made again, as after a move.
 	twice atomic.Bool
-	dead  *sync.Map
+	// refusal, unless it is zero, is the errno of every call.
+	refusal atomic.Uint32
+	dead    *sync.Map
 }
 
 func twoGuests(t *testing.T) (a, b *guest) {
@@ -69,6 +71,9 @@ func twoGuests(t *testing.T) (a, b *guest) {
 }
 
 func (g *guest) ask(name string, c guestproto.DriveCall) guestproto.DriveReply {
+	if errno := g.refusal.Load(); errno != 0 {
+		return guestproto.DriveReply{Errno: errno}
+	}
 	reply, err := g.host.Call(context.Background(), address, drive.Holder{Sandbox: name, UID: name, Epoch: g.epoch.Load()}, travel(c))
 	if schemas.CodeOf(err) == schemas.CodeInterrupted {
 		reply.Errno = uint32(syscall.EINTR)
@@ -90,7 +95,13 @@ func travel[T any](v T) (arrived T) {
 }
 
 func (g *guest) restore() {
-	require.NoError(g.t, g.Set([]guestproto.Drive{{Name: address.Name, Path: g.dir}}, g.epoch.Add(1)))
+	g.epoch.Add(1)
+	g.mountOn(g.dir)
+}
+
+func (g *guest) mountOn(dir string) {
+	g.dir = dir
+	require.NoError(g.t, g.Set([]guestproto.Drive{{Name: address.Name, Path: dir}}, g.epoch.Load()))
 }
 
 // die has the locks of the present epoch count as a dead holder's.
