@@ -3,6 +3,7 @@ package client
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
+	"strings"
 
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -65,10 +67,16 @@ func (d *Drive) packEntry(ctx context.Context, out *tar.Writer, path, name strin
 
 // WriteTar unpacks the tar in r into the folder at path, a file at a time, so a failure
 // may leave a part of it unpacked. Owners, FIFOs and devices are dropped, and hard links
-// become copies. The reply says if any file lost a race, and then has its path.
+// become copies. No entry is written through a link that leads out of the folder. The
+// reply says if any file lost a race, and then has its path.
 func (d *Drive) WriteTar(ctx context.Context, path string, r io.Reader, opts ...CallOption) (schemas.WriteReply, error) {
 	reply := schemas.WriteReply{Path: path}
 	_, err := d.Mkdir(ctx, schemas.MkdirRequest{Path: path, Parents: true})
+	var top FileInfo
+	if err == nil {
+		top, err = d.Stat(ctx, path)
+	}
+	into := enclosure{d, strings.TrimSuffix(top.Name, "/") + "/", map[string]bool{}}
 	for in, n := tar.NewReader(unending{r}), 0; err == nil; n++ {
 		var h *tar.Header
 		var key string
@@ -81,6 +89,9 @@ func (d *Drive) WriteTar(ctx context.Context, path string, r io.Reader, opts ...
 		} else if keyOf(opts) != "" {
 			key = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, n, " ", keyOf(opts))))
 		}
+		if err = into.admit(ctx, h); err != nil {
+			break
+		}
 		var one schemas.WriteReply
 		if one, err = d.unpack(ctx, path, h, in, key); one.Conflict {
 			reply.Path, reply.Conflict = one.Path, true
@@ -88,6 +99,65 @@ func (d *Drive) WriteTar(ctx context.Context, path string, r io.Reader, opts ...
 		reply.Size += one.Size
 	}
 	return reply, err
+}
+
+// enclosure keeps a tar's entries within a folder.
+type enclosure struct {
+	drive *Drive
+	// top is the folder's path, with no link in it and a slash after it.
+	top string
+	// inside has names that have been found to lead nowhere else.
+	inside map[string]bool
+}
+
+// admit cleans an entry's names and checks where they lead. It removes a link that a file
+// is to replace.
+func (e enclosure) admit(ctx context.Context, h *tar.Header) error {
+	if h.Name = filepath.Clean(h.Name); h.Typeflag == tar.TypeDir {
+		return e.check(ctx, h.Name)
+	}
+	err := e.check(ctx, filepath.Dir(h.Name))
+	switch h.Typeflag {
+	case tar.TypeSymlink:
+		clear(e.inside)
+		return err
+	case tar.TypeLink:
+		h.Linkname = filepath.Clean(h.Linkname)
+		err = cmp.Or(err, e.check(ctx, h.Linkname))
+	case tar.TypeReg, tar.TypeCont, tar.TypeGNUSparse:
+	default:
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	old, err := e.drive.Lstat(ctx, e.top+h.Name)
+	if err == nil && old.Mode.Type() == fs.ModeSymlink {
+		clear(e.inside)
+		_, err = e.drive.RemovePath(ctx, schemas.RemovePathRequest{Path: e.top + h.Name})
+	}
+	if schemas.CodeOf(err) == schemas.CodeNotFound {
+		return nil
+	}
+	return err
+}
+
+// check fails unless a clean name leads to something in the folder, or would be made there.
+func (e enclosure) check(ctx context.Context, name string) error {
+	if name == "." || e.inside[name] {
+		return nil
+	}
+	info, err := e.drive.Lstat(ctx, e.top+name)
+	if schemas.CodeOf(err) == schemas.CodeNotFound {
+		return e.check(ctx, filepath.Dir(name))
+	} else if err == nil && info.Mode.Type() == fs.ModeSymlink {
+		info, err = e.drive.Stat(ctx, e.top+name)
+	}
+	if schemas.CodeOf(err) == schemas.CodeNotFound || (err == nil && !strings.HasPrefix(info.Name+"/", e.top)) {
+		return schemas.Errorf(schemas.CodeInvalid, "%.200q in the tar leads through a link to nothing, or to outside its folder", name)
+	}
+	e.inside[name] = err == nil
+	return err
 }
 
 func (d *Drive) unpack(ctx context.Context, folder string, h *tar.Header, body io.Reader, key string) (reply schemas.WriteReply, err error) {
