@@ -212,29 +212,35 @@ func (c *command) remove(recursive bool) (schemas.FileOperation, error) {
 	}
 }
 
-// empty removes what a folder holds. It passes over what others change meanwhile.
+// empty removes what a folder holds. It passes over what others change meanwhile. It does
+// not recurse, since a guest can nest folders deeper than a stack may grow.
 func (c *command) empty(id uint64) error {
-	for page := (guestproto.DriveReply{More: true}); page.More; {
-		var after []byte
-		if n := len(page.Entries); n > 0 {
-			after = page.Entries[n-1].Name
-		}
-		var err error
-		page, err = refusal(table.Read(c.ctx, c.Tables, c.address, func(v *table.View) (guestproto.DriveReply, error) { return tree{v, c.ctx}.list(id, after) }))
-		for i := 0; i < len(page.Entries) && err == nil; i++ {
-			entry := page.Entries[i]
-			if entry.Mode == syscall.S_IFDIR {
-				err = c.empty(entry.ID)
-			}
-			if err == nil {
-				_, err = c.Apply(c.ctx, c.address, Change{
-					Cause: c.cause.Unkeyed(), Call: guestproto.DriveCall{Op: guestproto.OpRemove, ID: id, Name: entry.Name, Folder: entry.Mode == syscall.S_IFDIR},
-				})
+	type level struct {
+		id uint64
+		// at is the entry that is being removed, and left the rest of its page.
+		at   guestproto.Entry
+		left []guestproto.Entry
+	}
+	for levels := []*level{{id: id}}; ; {
+		l := levels[len(levels)-1]
+		if len(l.left) == 0 {
+			page, err := refusal(table.Read(c.ctx, c.Tables, c.address, func(v *table.View) (guestproto.DriveReply, error) { return tree{v, c.ctx}.list(l.id, l.at.Name) }))
+			if l.left = page.Entries; err != nil {
+				return err
 			}
 		}
-		if err != nil {
+		if len(l.left) == 0 {
+			if levels = levels[:len(levels)-1]; len(levels) == 0 {
+				return nil
+			}
+			l = levels[len(levels)-1]
+		} else if l.at, l.left = l.left[0], l.left[1:]; l.at.Mode == syscall.S_IFDIR {
+			levels = append(levels, &level{id: l.at.ID})
+			continue
+		}
+		call := guestproto.DriveCall{Op: guestproto.OpRemove, ID: l.id, Name: l.at.Name, Folder: l.at.Mode == syscall.S_IFDIR}
+		if _, err := c.Apply(c.ctx, c.address, Change{Cause: c.cause.Unkeyed(), Call: call}); err != nil {
 			return err
 		}
 	}
-	return nil
 }

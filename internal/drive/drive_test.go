@@ -124,6 +124,8 @@ func TestAMoveOrARemovalTakesOnlyWhatItNames(t *testing.T) {
 		{&schemas.RemovePathRequest{Path: "moved/", Recursive: true}, ""},
 		{&schemas.StatRequest{Path: "moved"}, schemas.CodeNotFound},
 		{&schemas.StatRequest{Path: "top/dir/file"}, ""},
+		{&schemas.DriveWriteRequest{Path: "top/dir/a/b/c"}, ""},
+		{&schemas.MkdirRequest{Path: "top/empty"}, ""},
 		{&schemas.RemovePathRequest{Path: "top/", Recursive: true}, ""},
 		{&schemas.StatRequest{Path: "top"}, schemas.CodeNotFound},
 	} {
