@@ -18,6 +18,9 @@ type handle struct {
 	// id is the file that was opened, whose locks it takes even once its writes go aside.
 	id           uint64
 	writes, pins bool
+	// direct says that its writes pass by the kernel's cache, which would split an append
+	// where a page ends. A commit between the parts would let another's append in.
+	direct bool
 	// lost says that a lock which it had has gone to another.
 	lost atomic.Bool
 	// partials is how many of its node's it need not report.
@@ -44,6 +47,9 @@ func (f *FS) open(n *node, flags uint32, out *fuse.OpenOut) {
 	h.partials.Store(n.partials.Load())
 	if h.pins = h.writes && flags&syscall.O_APPEND == 0; h.pins {
 		n.writers++
+	}
+	if h.direct = flags&syscall.O_ACCMODE == syscall.O_WRONLY && !h.pins; h.direct {
+		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 	}
 	if n.opens++; n.cached == n.attr.Version {
 		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
@@ -86,31 +92,38 @@ func (f *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fu
 	if h.lost.Load() {
 		return 0, fuse.EIO
 	}
-	n := h.node
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	offset, size := int64(in.Offset), n.size()
-	appends := in.Flags&syscall.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0
-	if appends {
-		offset = size
-	}
-	if offset > guestproto.MaxFile-int64(len(data)) {
-		return 0, fuse.Status(syscall.EFBIG)
-	}
-	if n.edit != nil && n.edit.full() {
-		if err := f.commit(n); err != nil {
-			return 0, status(err)
-		} else if appends {
-			offset = n.size()
+	err := f.write(h.node, in, data)
+	// For a direct write, the kernel may neither drop the file's last page nor ask for an fsync.
+	if err == nil && h.direct && in.WriteFlags&fuse.WRITE_CACHE == 0 {
+		if f.server.InodeNotify(h.node.number, int64(in.Offset), int64(len(data))); in.Flags&syscall.O_DSYNC != 0 {
+			err = f.sync(h)
 		}
 	}
-	if offset != int64(in.Offset) {
-		n.cached = 0
-	}
-	if err := n.editing().write(f.spool, offset, data, appends); err != nil {
+	if err != nil {
 		return 0, status(err)
 	}
 	return uint32(len(data)), fuse.OK
+}
+
+func (f *FS) write(n *node, in *fuse.WriteIn, data []byte) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.edit != nil && n.edit.full() {
+		if err := f.commit(n); err != nil {
+			return err
+		}
+	}
+	offset := int64(in.Offset)
+	appends := in.Flags&syscall.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0
+	if appends {
+		offset = n.size()
+	}
+	if offset > guestproto.MaxFile-int64(len(data)) {
+		return syscall.EFBIG
+	} else if offset != int64(in.Offset) {
+		n.cached = 0
+	}
+	return n.editing().write(f.spool, offset, data, appends)
 }
 
 // Fallocate implements [fuse.RawFileSystem]. It can only make a file longer.

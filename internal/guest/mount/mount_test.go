@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/cryptotest"
@@ -337,4 +338,46 @@ func TestForksThatDrawTheSameNumbersLoseNoWrite(t *testing.T) {
 		require.NoError(t, f.Close())
 	}
 	require.Equal(t, "ab", a.read("a")+a.read("b"))
+}
+
+// Through its cache, the kernel would split an append where a page ends.
+func TestACheckpointsCommitDoesNotSplitAnAppend(t *testing.T) {
+	a, b := twoGuests(t)
+	a.write("log", "\n")
+	mine, theirs := a.open("log", os.O_APPEND|os.O_WRONLY), b.open("log", os.O_APPEND|os.O_WRONLY)
+	line := strings.Repeat("a", 9000) + "\n"
+	var running errgroup.Group
+	var done atomic.Bool
+	lines := 0
+	running.Go(func() (err error) {
+		for ; !done.Load() && lines < 1000 && err == nil; lines++ {
+			_, err = mine.WriteString(line)
+		}
+		return errors.Join(err, mine.Close())
+	})
+	for range 12 {
+		a.Flush()
+		b.say(theirs, "b\n")
+		require.NoError(t, theirs.Sync())
+	}
+	done.Store(true)
+	require.NoError(t, running.Wait())
+	require.Equal(t, lines, strings.Count(b.read("log"), line))
+}
+
+func TestAnAppendShowsToItsOwnSandboxAtOnceAndCanBeSynchronous(t *testing.T) {
+	a, b := twoGuests(t)
+	a.write("log", "0")
+	reader, want := a.open("log", os.O_RDONLY), "0"
+	for _, flags := range []int{0, os.O_SYNC} {
+		f := a.open("log", os.O_APPEND|os.O_WRONLY|flags)
+		for range 2 {
+			a.say(f, "x")
+			want += "x"
+			data, err := io.ReadAll(io.NewSectionReader(reader, 0, 100))
+			require.NoError(t, err)
+			require.Equal(t, want, string(data))
+		}
+	}
+	require.Equal(t, want, b.read("log"))
 }
