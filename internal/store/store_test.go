@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -59,4 +60,22 @@ func TestAWriteThatExpectsARevisionDoesNotBringBackARemovedStore(t *testing.T) {
 	s, err := tables.State(t.Context(), address)
 	require.NoError(t, err)
 	require.False(t, s.Exists())
+}
+
+func TestOneSandboxsUploadsLeaveRoomForOthers(t *testing.T) {
+	t.Parallel()
+	tables, _ := start(t)
+	stores := &store.Stores{Tables: tables, Contents: content.NewReader(tables.Store)}
+	t.Cleanup(stores.Close)
+	begin := func(uid string, n int) schemas.Code {
+		to, req := address, &schemas.StorePutRequest{Key: "k", ValueBase64: []byte("x"), Transfer: fmt.Sprint(uid, n), More: true}
+		to.Name += fmt.Sprint(n % 4)
+		_, err := stores.Handle(t.Context(), to, req, table.Cause{Sandbox: &schemas.Writer{Name: uid, UID: uid}})
+		return schemas.CodeOf(err)
+	}
+	for n := range 64 {
+		require.Empty(t, begin("busy", n))
+	}
+	require.Equal(t, schemas.CodeUnavailable, begin("busy", 64))
+	require.Empty(t, begin("other", 0))
 }

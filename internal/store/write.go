@@ -54,7 +54,11 @@ func (w *writer) tryWrite(ctx context.Context, req *schemas.StorePutRequest, val
 
 // receive returns a request's values, and the uploads that any of them took.
 func (w *writer) receive(ctx context.Context, req *schemas.StorePutRequest, values []string) (contents []content.Content, uploads []table.Upload, _ error) {
-	pieces := []content.Piece{content.Sequential(w.address.String(), req.Transfer, req.Offset, req.ValueBase64, req.More)}
+	scope, transfer := w.address.String(), req.Transfer
+	if from := w.cause.Sandbox; from != nil { // however many stores it has, it gets one share of a host's room
+		scope, transfer = from.UID, scope+" "+transfer
+	}
+	pieces := []content.Piece{content.Sequential(scope, transfer, req.Offset, req.ValueBase64, req.More)}
 	if values != nil {
 		pieces = nil
 	}
