@@ -216,8 +216,9 @@ func TestASandboxReachesWhatItWasGivenAndNothingElse(t *testing.T) {
 	require.Equal(t, "one\ntwo", b.sh("sandstate store get notes chat"), "a store does not roll back")
 
 	t.Log("what is taken from it is out of reach at once, even through an open file")
-	b.sh("echo text >/shared/file; mkfifo go")
-	holder := b.detach(shell("cd /shared; read -r x </root/go; cat file"))
+	b.sh("echo text >/shared/file; mkfifo inside go")
+	holder := b.detach(shell("cd /shared; echo >/root/inside; read -r x </root/go; cat file"))
+	b.sh("read -r x <inside")
 	w.must("set", "web", "--remove-drive", "shared", "--remove-store", "notes", "--store", "private")
 	refused("sandstate store get notes chat", "was not given")
 	require.Equal(t, "hidden", b.sh("ls /shared; echo >go; sandstate store get private key"))
