@@ -1,5 +1,11 @@
 package guestproto
 
+import (
+	"crypto/rand"
+	"strconv"
+	"time"
+)
+
 // VersionRelay is the first revision whose agent makes calls of its own, and mounts
 // Init.Drives. An earlier one skips that field, so the host has to ask first.
 const VersionRelay = 4
@@ -51,3 +57,7 @@ type Reply struct {
 	Status int    `msgpack:"status"`
 	Body   []byte `msgpack:"body"`
 }
+
+// Unique names a change or a transfer. It has the time too, since two restores of one
+// snapshot draw the same numbers until they are reseeded.
+func Unique() string { return rand.Text() + strconv.FormatInt(time.Now().UnixNano(), 36) }

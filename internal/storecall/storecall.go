@@ -5,11 +5,11 @@ package storecall
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"iter"
 	"slices"
 	"unicode/utf8"
 
+	"github.com/sandstate/sandstate/internal/guestproto"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -41,10 +41,10 @@ func (s Store) Write(ctx context.Context, verb, key string, req schemas.StoreApp
 	if len(value) > MaxValue {
 		return e, schemas.Errorf(schemas.CodeTooLarge, "a value can have at most %v", schemas.Size(MaxValue))
 	}
-	key = cmp.Or(key, rand.Text()) // the same in every attempt, so at most one takes effect
+	key = cmp.Or(key, guestproto.Unique()) // the same in every attempt, so at most one takes effect
 	for attempt := 1; ; attempt++ {
 		if len(value) > schemas.MaxPiece {
-			req.Transfer = rand.Text()
+			req.Transfer = guestproto.Unique()
 		}
 		for rest, first := value, true; err == nil && (first || req.More); first = false {
 			n := min(len(rest), schemas.MaxPiece)
@@ -61,7 +61,7 @@ func (s Store) Write(ctx context.Context, verb, key string, req schemas.StoreApp
 
 // Delete deletes a key. An empty idempotency key means a random one.
 func (s Store) Delete(ctx context.Context, key string, req schemas.StoreDeleteRequest) (e schemas.StoreEntry, err error) {
-	err = s.send(ctx, schemas.VerbDelete, cmp.Or(key, rand.Text()), req, &e, req.Key)
+	err = s.send(ctx, schemas.VerbDelete, cmp.Or(key, guestproto.Unique()), req, &e, req.Key)
 	return e, err
 }
 

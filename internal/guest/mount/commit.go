@@ -21,7 +21,7 @@ func (f *FS) commit(n *node) error {
 	attr := n.attr
 	attr.Mtime = e.mtime
 	c := guestproto.DriveCall{
-		Op: guestproto.OpWrite, Key: unique(), ID: attr.ID, Version: attr.Version, Keep: e.keep, Exclusive: e.appended, Aside: e.aside, Attr: &attr,
+		Op: guestproto.OpWrite, Key: guestproto.Unique(), ID: attr.ID, Version: attr.Version, Keep: e.keep, Exclusive: e.appended, Aside: e.aside, Attr: &attr,
 	}
 	for restarts := 0; ; {
 		attr.Size = e.size + c.Keep - e.keep
@@ -42,7 +42,7 @@ func (f *FS) commit(n *node) error {
 
 // send passes on an edit's spans in pieces, moved by as much as c keeps more.
 func (f *FS) send(c guestproto.DriveCall, e *edit) (answer, error) {
-	c.Transfer = unique()
+	c.Transfer = guestproto.Unique()
 	room := int64(guestproto.MaxPiece)
 	for _, s := range e.spans {
 		for s.from < s.to {

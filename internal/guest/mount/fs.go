@@ -1,11 +1,9 @@
 package mount
 
 import (
-	"crypto/rand"
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -109,13 +107,9 @@ func (f *FS) call(c guestproto.DriveCall) (answer, error) {
 	return a, err
 }
 
-// unique names a change or a transfer. It has the time too, since two restores of one
-// snapshot draw the same numbers until they are reseeded.
-func unique() string { return rand.Text() + strconv.FormatInt(time.Now().UnixNano(), 36) }
-
 // change is call for what must happen once.
 func (f *FS) change(c guestproto.DriveCall) (answer, error) {
-	c.Key = unique()
+	c.Key = guestproto.Unique()
 	return f.call(c)
 }
 

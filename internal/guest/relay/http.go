@@ -2,7 +2,6 @@ package relay
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -18,7 +17,7 @@ func (r *Relay) Handler() http.Handler {
 	room := make(chan struct{}, maxBodies)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		cmd := guestproto.Command{Path: req.URL.Path, Key: cmp.Or(req.Header.Get("Idempotency-Key"), rand.Text())}
+		cmd := guestproto.Command{Path: req.URL.Path, Key: cmp.Or(req.Header.Get("Idempotency-Key"), guestproto.Unique())}
 		switch {
 		case req.Method != http.MethodPost && req.Method != http.MethodGet:
 			refuse(w, http.StatusMethodNotAllowed, guestproto.CodeInvalid, "POST a command's JSON to /store/NAME/VERB or /sandbox/VERB")
