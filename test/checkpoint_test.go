@@ -77,7 +77,7 @@ func TestRollbackBringsBackMemoryAndCanBeUndone(t *testing.T) {
 		require.Equal(t, "old", b.sh("cat changed; test -e removed; test ! -e data"))
 		_, err = later.Wait(w.ctx)
 		requireCode(t, schemas.CodeInterrupted, err)
-		require.ErrorContains(t, err, schemas.ReasonRollback)
+		require.ErrorContains(t, err, "its sandbox was rolled back")
 		listed := b.checkpoints()
 		require.Equal(t, schemas.CheckpointUndo, listed[back.Undo].Kind)
 		require.Greater(t, listed[back.Undo].Total, listed["before"].Total+8_000_000)
