@@ -79,9 +79,13 @@ func TestTwoSandboxesOnTwoHostsShareADrive(t *testing.T) {
 		w.host("b")
 		d := w.drive()
 		one, two := d.mount("one", schemas.CreateRequest{Host: "a"}), d.mount("two", schemas.CreateRequest{Host: "b"})
-		atOnce(`set -e; mkdir -p /shared/many; cd /shared/many; me=$(hostname); for i in $(seq 500); do echo $me $i >$me-$i; done`, one, two)
-		require.Len(t, d.names("many"), 1000)
-		atOnce(`cd /shared/many; test $(ls | wc -l) = 1000 && test $(cat * | sort -u | wc -l) = 1000`, one, two)
+		each := 500
+		if testing.Short() {
+			each = 50
+		}
+		atOnce(fmt.Sprintf(`set -e; mkdir -p /shared/many; cd /shared/many; me=$(hostname); for i in $(seq %d); do echo $me $i >$me-$i; done`, each), one, two)
+		require.Len(t, d.names("many"), 2*each)
+		atOnce(fmt.Sprintf(`cd /shared/many; test $(ls | wc -l) = %d && test $(cat * | sort -u | wc -l) = %[1]d`, 2*each), one, two)
 
 		t.Log("a race on one file, and on one name")
 		one.sh("mkfifo go")
@@ -108,6 +112,7 @@ func TestTwoSandboxesOnTwoHostsShareADrive(t *testing.T) {
 }
 
 func TestGitWorksOnADrive(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	w.host("b")

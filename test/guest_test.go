@@ -41,6 +41,7 @@ func TestGuestWithAFullDiskCanBePausedAndRemoved(t *testing.T) {
 }
 
 func TestHungGuestCanBePausedAndRemoved(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("hung", schemas.CreateRequest{})
