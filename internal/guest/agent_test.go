@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"net"
 	"os"
+	"os/signal"
 	"sync"
 	"syscall"
 	"testing"
@@ -60,6 +61,17 @@ type box struct {
 	home   string
 	system *system
 	dial   func(context.Context) (net.Conn, error)
+}
+
+// TestMain gives processes a guest's signals. They would inherit those that nohup or a
+// shell's & has this one ignore.
+func TestMain(m *testing.M) {
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
+	os.Exit(m.Run())
 }
 
 func newBox(t *testing.T) *box {

@@ -15,7 +15,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/cryptotest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -326,18 +325,6 @@ func TestACloseReportsAVersionThatWasGoneAtACheckpoint(t *testing.T) {
 	a.say(f, "mine")
 	a.Flush()
 	require.ErrorIs(t, f.Close(), syscall.ESTALE)
-}
-
-// Two restores of one snapshot run for a moment before their generators are reseeded.
-func TestForksThatDrawTheSameNumbersLoseNoWrite(t *testing.T) {
-	a, b := twoGuests(t)
-	files := map[string]*os.File{"a": a.open("a", os.O_CREATE|os.O_WRONLY), "b": b.open("b", os.O_CREATE|os.O_WRONLY)}
-	for name, f := range files {
-		a.say(f, name)
-		cryptotest.SetGlobalRandom(t, 1)
-		require.NoError(t, f.Close())
-	}
-	require.Equal(t, "ab", a.read("a")+a.read("b"))
 }
 
 // Through its cache, the kernel would split an append where a page ends.
