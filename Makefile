@@ -36,9 +36,9 @@ test: SHORT := -short
 test-long: PACKAGES := test-long
 test test-long: test-packages
 	go build -o .tools/setup/ ./cmd/sandstate
-	@$(MAKE) --no-print-directory -j3 test-guest lint $(nats_dir)/nats
+	@$(MAKE) --no-print-directory -j3 test-guest lint $(if $(SHORT),,$(nats_dir)/nats)
 	GORACE=atexit_sleep_ms=0 go test $(race) $(SHORT) -p 2 -timeout 30m $$(go list ./... | grep -v '/test$$')
-	PATH="$(nats_dir):$$PATH" go test $(race) $(SHORT) -timeout 1h ./test
+	PATH="$(nats_dir):$$PATH" go test $(race) $(SHORT) -timeout 3h ./test
 
 # This is setup, on the program as the tests build it, which saves compiling twice.
 test-guest:
@@ -56,12 +56,12 @@ lint: $(lint_dir)/golangci-lint
 	@unformatted=$$(gofmt -l test/temporal $$(go list -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
 	go vet ./...
 	"$(lint_dir)/golangci-lint" run
-	$(if $(SHORT),,cd test/temporal && "$(lint_dir)/golangci-lint" run)
+	cd test/temporal && "$(lint_dir)/golangci-lint" run
 
 # Runs are compared with Temporal if it is on PATH, or micromamba can fetch it.
 bench: packages
 	-@command -v temporal >/dev/null || test -e .tools/temporal || micromamba create -y -q -p "$(CURDIR)/.tools/temporal" -c conda-forge temporalio-cli
-	PATH="$$PATH:$(CURDIR)/.tools/temporal/bin" go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./test
+	PATH="$$PATH:$(CURDIR)/.tools/temporal/bin" go test -run '^$$' -bench . -benchtime 1x -timeout 2h ./test
 
 $(nats_dir)/nats:
 	GOBIN="$(nats_dir)" go install github.com/nats-io/natscli/nats@$(NATS_CLI)

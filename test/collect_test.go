@@ -52,6 +52,7 @@ func (h *host) cachedBytes() (total int64) {
 }
 
 func TestPausedSandboxOutlastsEveryRetentionPeriod(t *testing.T) {
+	skipIfShort(t)
 	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a", "--gc-interval", "500ms")
 		b := w.create("web", schemas.CreateRequest{Env: map[string]string{"TOKEN": "kept"}})

@@ -66,6 +66,7 @@ func TestHostDiesAtEachPointOfAStep(t *testing.T) {
 }
 
 func TestHostDiesAtEachPointOfOtherCommands(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	r := &relay{w: w}
 	r.next()
@@ -97,6 +98,7 @@ func TestHostDiesAtEachPointOfOtherCommands(t *testing.T) {
 }
 
 func TestRemoveWorksWhereverTheHostDied(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	b := w.box("web")
 	h := w.host("first")

@@ -49,6 +49,7 @@ func requireColdMove(b *box, from *host, next func() *host, savedOn, runs string
 // program and spells its series differently, as 7.02 for 7.2. That is another
 // snapshot format, with the same command line.
 func TestUpgradedQEMUBootsTheDisks(t *testing.T) {
+	skipIfShort(t)
 	program := map[string]string{"amd64": "qemu-system-x86_64", "arm64": "qemu-system-aarch64"}[runtime.GOARCH]
 	installed, err := exec.LookPath(program)
 	require.NoError(t, err)

@@ -163,6 +163,7 @@ func TestCommandsInFlightThroughAFailover(t *testing.T) {
 }
 
 func TestIntervalDurabilityNamesWhatItLoses(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("web", schemas.CreateRequest{Durability: schemas.DurabilityInterval})
@@ -206,6 +207,7 @@ func TestVMThatKeepsDyingIsParked(t *testing.T) {
 }
 
 func TestSandboxThatFitsNoSurvivorIsParked(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("web", schemas.CreateRequest{})

@@ -83,6 +83,7 @@ func TestForksWriteDifferentBytesToOnePath(t *testing.T) {
 }
 
 func TestParentIsRemovedAndCollectedDuringAFork(t *testing.T) {
+	skipIfShort(t)
 	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		r := &relay{w: w}
 		r.next()
@@ -113,6 +114,7 @@ func TestParentIsRemovedAndCollectedDuringAFork(t *testing.T) {
 }
 
 func TestEachChildOfAForkHasItsOwnResult(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a", "--memory", "256m")
 	parent := w.create("web", schemas.CreateRequest{})

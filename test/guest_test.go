@@ -27,6 +27,7 @@ func TestChildHoldingThePipesDoesNotHoldTheCommand(t *testing.T) {
 }
 
 func TestGuestWithAFullDiskCanBePausedAndRemoved(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	b := w.create("full", schemas.CreateRequest{Disk: 128 << 20})
@@ -77,6 +78,7 @@ func hang(b *box) {
 }
 
 func TestCheckpointsAreInvisibleToStreams(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a", "--checkpoint-interval", "500ms")
 	w.host("b")
@@ -107,6 +109,7 @@ func TestCheckpointsAreInvisibleToStreams(t *testing.T) {
 }
 
 func TestConcurrentStepsShareSnapshots(t *testing.T) {
+	skipIfShort(t)
 	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		w.host("b")
@@ -136,6 +139,7 @@ func TestConcurrentStepsShareSnapshots(t *testing.T) {
 }
 
 func TestWaitingDoesNotUndoAPause(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("web", schemas.CreateRequest{})
@@ -160,6 +164,7 @@ func TestWaitingDoesNotUndoAPause(t *testing.T) {
 }
 
 func TestFrozenVMIsNotUsedOnceTheSandboxHasRunElsewhere(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	w.host("b")

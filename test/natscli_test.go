@@ -17,8 +17,9 @@ import (
 )
 
 func TestNATSCommandLine(t *testing.T) {
+	skipIfShort(t)
 	program, err := exec.LookPath("nats")
-	require.NoError(t, err, "`make test` installs it")
+	require.NoError(t, err, "`make test-long` installs it")
 	w := newWorld(t, 1)
 	w.host("a")
 	w.projector()

@@ -144,6 +144,7 @@ func TestEgressFollowsThePolicy(t *testing.T) {
 }
 
 func TestConnectionsOutliveCheckpointsAndNotPauses(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	const pieces = 3
 	sent, resume := make(chan struct{}), make(chan struct{})

@@ -107,7 +107,7 @@ func TestBadInputIsRefusedAndChangesNothing(t *testing.T) {
 }
 
 func TestRetryGetsTheFirstOutcome(t *testing.T) {
-	eachSize(t, func(t *testing.T, w *world) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		w.host("b")
 		b := w.box("web")
@@ -170,6 +170,7 @@ func TestRacingCreatesMakeOneSandbox(t *testing.T) {
 }
 
 func TestListsComeInPages(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a", "--memory", "512m")
 	w.host("b", "--memory", "256m")

@@ -89,6 +89,7 @@ func (r *trip) answerOnceStarted(n int) {
 }
 
 func TestARunBlocksIfItsSandboxGoesBackOrIsReplaced(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	b := w.create("box", schemas.CreateRequest{})

@@ -99,6 +99,7 @@ func (b *box) requireAwakeUntil(since uint64, end event) {
 }
 
 func TestWorkThatNobodyWatchesIsNotPaused(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	web := w.create("web", schemas.CreateRequest{Idle: briefIdle})
@@ -140,6 +141,7 @@ func TestAHoldLivesInTheLog(t *testing.T) {
 }
 
 func TestAnyHostEndsAStandbyAndAServiceAnswersItsFirstRequest(t *testing.T) {
+	skipIfShort(t)
 	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		web := w.create("web", schemas.CreateRequest{Env: map[string]string{"GREETING": "hello"}})
@@ -193,6 +195,7 @@ func TestServicesFollowColdForksAndRollbacks(t *testing.T) {
 }
 
 func TestFrozenVMsMakeWayAndAHostIsNeverOverfilled(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a", "--memory", "512m", "--keep-frozen", "1h")
 	first := w.create("first", schemas.CreateRequest{})

@@ -92,6 +92,7 @@ func TestStepIsNotAcknowledgedWhileStorageIsFull(t *testing.T) {
 }
 
 func TestDamagedLayerIsCorrupt(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	memory, disk := w.create("memory", schemas.CreateRequest{}), w.create("disk", schemas.CreateRequest{})
@@ -131,6 +132,7 @@ func TestDamagedLayerIsCorrupt(t *testing.T) {
 }
 
 func TestDamagedLogIsCorrupt(t *testing.T) {
+	skipIfShort(t)
 	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		changed, missing := w.create("changed", schemas.CreateRequest{}), w.create("missing", schemas.CreateRequest{})
@@ -163,6 +165,7 @@ func TestDamagedLogIsCorrupt(t *testing.T) {
 }
 
 func TestDamagedCacheHeals(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("web", schemas.CreateRequest{})

@@ -109,6 +109,9 @@ func TestRestoreRenewsIdentityAndNeverSplicesOutput(t *testing.T) {
 }
 
 func TestFullDiskStillServesAndBoots(t *testing.T) {
+	if testing.Short() {
+		t.Skip("`make test-long` runs it")
+	}
 	disk := tiny(t, 0)
 	v := boot(t, disk)
 	v.sh("echo old >kept; cat /dev/zero >/fill; sync; cat /dev/zero >>/fill; true")
@@ -145,6 +148,9 @@ func TestBootFailureIsOnTheConsole(t *testing.T) {
 }
 
 func TestBaseImageRunsItsTools(t *testing.T) {
+	if testing.Short() {
+		t.Skip("`make test-long` runs it")
+	}
 	v := boot(t, copyFile(t, assets(t, "base").Images["base"]))
 	for command, want := range map[string]string{
 		"bash --version":    "GNU bash",
