@@ -6,7 +6,7 @@ lint_dir ?= $(CURDIR)/.tools/golangci-lint-$(GOLANGCI)
 
 PREFIX ?= /usr/local
 
-.PHONY: build install packages setup run demo test test-long test-firecracker test-packages test-guest lint bench
+.PHONY: build install packages setup run demo test test-long test-firecracker test-packages test-guest lint lint-main lint-temporal bench
 
 # The guest agent is PID 1 of a VM that may have no C library.
 build:
@@ -29,15 +29,16 @@ demo: setup
 	@scripts/demo.sh
 
 # Instrumented, compression alone would make a boot take ten times as long.
-race := -race -gcflags=github.com/klauspost/compress/...=-race=false
+# lint has run vet by then.
+race := -race -vet=off -gcflags=all=-dwarf=false -gcflags=github.com/klauspost/compress/...=-race=false
 
 # The end-to-end suite runs by itself, since its VMs want the cores.
 test: SHORT := -short
 test-long: PACKAGES := test-long
 test test-long: test-packages
 	go build -o .tools/setup/ ./cmd/sandstate
-	@$(MAKE) --no-print-directory -j3 test-guest lint $(if $(SHORT),,$(nats_dir)/nats)
-	GORACE=atexit_sleep_ms=0 go test $(race) $(SHORT) -p 2 -timeout 30m $$(go list ./... | grep -v '/test$$')
+	@$(MAKE) --no-print-directory -j3 test-guest lint-main lint-temporal $(if $(SHORT),,$(nats_dir)/nats)
+	GORACE=atexit_sleep_ms=0 go test $(race) $(SHORT) -p 3 -timeout 30m $$(go list ./... | grep -v '/test$$')
 	PATH="$(nats_dir):$$PATH" go test $(race) $(SHORT) -timeout 3h ./test
 
 # This is setup, on the program as the tests build it, which saves compiling twice.
@@ -52,11 +53,15 @@ test-packages:
 test-firecracker: packages
 	go run ./test/kvmhost -run '^TestReal' ./internal/vmm/firecracker ./test
 
-lint: $(lint_dir)/golangci-lint
+lint: lint-main lint-temporal
+
+lint-main: $(lint_dir)/golangci-lint
 	@unformatted=$$(gofmt -l test/temporal $$(go list -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
 	go vet ./...
-	"$(lint_dir)/golangci-lint" run
-	cd test/temporal && "$(lint_dir)/golangci-lint" run
+	"$(lint_dir)/golangci-lint" run --allow-parallel-runners
+
+lint-temporal: $(lint_dir)/golangci-lint
+	cd test/temporal && "$(lint_dir)/golangci-lint" run --allow-parallel-runners
 
 # Runs are compared with Temporal if it is on PATH, or micromamba can fetch it.
 bench: packages

@@ -46,6 +46,9 @@ func startMachine(t *testing.T, disks ...string) (context.Context, *machine) {
 }
 
 func TestConformance(t *testing.T) {
+	if testing.Short() {
+		t.Skip("`make test-long` runs it")
+	}
 	d, assets := newDriver(t)
 	vmmtest.Run(t, d, assets)
 }
