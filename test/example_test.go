@@ -16,6 +16,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/sandstate/sandstate/internal/natstest"
 )
 
 // devServer counts its visits in memory, and greets them from a package.
@@ -85,7 +87,7 @@ func TestTheCodingAgentExampleDoesItsWholeJob(t *testing.T) {
 	w := newWorld(t, 1)
 	w.host("a")
 	w.host("b")
-	listen := fmt.Sprint("127.0.0.1:", freePort(t))
+	listen := fmt.Sprint("127.0.0.1:", natstest.Port(t))
 	spawn(t, "the gateway", "ready\n", nil, agent, "gateway", "--server", w.url, "--listen", listen)
 	repo, dir := gitServer(t, map[string]string{"app.py": devServer, "requirements.txt": "greeting==1.0\n"})
 	index := packageIndex(t)

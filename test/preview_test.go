@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/client"
+	"github.com/sandstate/sandstate/internal/natstest"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -31,7 +32,7 @@ type visitor struct {
 
 // gateway serves the subdomains of preview.localhost, which a browser takes for one site.
 func (w *world) gateway() visitor {
-	port := freePort(w.t)
+	port := natstest.Port(w.t)
 	address := fmt.Sprintf("127.0.0.1:%d", port)
 	spawn(w.t, "the gateway", "ready\n", nil, agent, "gateway", "--server", w.url, "--listen", address, "--url", fmt.Sprintf("preview.localhost:%d", port))
 	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("tcp", address) }}

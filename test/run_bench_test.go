@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sandstate/sandstate/internal/natstest"
 	"github.com/sandstate/sandstate/schemas"
 	"github.com/sandstate/sandstate/workflow"
 )
@@ -32,7 +33,7 @@ func temporalServer(b *testing.B) func(runs, steps int) float64 {
 		b.Log("temporal is not on PATH, so there is nothing to compare with")
 		return nil
 	}
-	driver, port := filepath.Join(scratch, "temporal-driver"), fmt.Sprint(freePort(b))
+	driver, port := filepath.Join(scratch, "temporal-driver"), fmt.Sprint(natstest.Port(b))
 	out, err := exec.Command("go", "build", "-C", "temporal", "-o", driver, ".").CombinedOutput()
 	require.NoError(b, err, "%s", out)
 	spawn(b, "Temporal", "Server:", []string{"HOME=" + b.TempDir()}, program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port,

@@ -3,14 +3,12 @@ package test
 import (
 	"context"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/client"
+	"github.com/sandstate/sandstate/internal/natstest"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -130,29 +129,13 @@ func (w *world) awaitReplicas() {
 	})
 }
 
-var lastPort atomic.Int32
-
-// freePort keeps below the kernel's own range, so that no connection takes the
-// port while its server is down.
-func freePort(t testing.TB) int {
-	for range 1000 {
-		port := 20000 + (os.Getpid()*131+int(lastPort.Add(1)))%10000
-		if l, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
-			require.NoError(t, l.Close())
-			return port
-		}
-	}
-	t.Fatal("no free port")
-	return 0
-}
-
 func (w *world) configure(replicas int) {
 	var routes, urls []string
 	for range replicas {
-		routes = append(routes, fmt.Sprintf("127.0.0.1:%d", freePort(w.t)))
+		routes = append(routes, fmt.Sprintf("127.0.0.1:%d", natstest.Port(w.t)))
 	}
 	for i, route := range routes {
-		dir, port, monitor := w.t.TempDir(), freePort(w.t), freePort(w.t)
+		dir, port, monitor := w.t.TempDir(), natstest.Port(w.t), natstest.Port(w.t)
 		store, path := filepath.Join(dir, "store"), filepath.Join(dir, "nats.conf")
 		config := fmt.Sprintf("server_name: n%d\nlisten: 127.0.0.1:%d\nhttp: 127.0.0.1:%d\njetstream { store_dir: %q, sync_interval: always }\n",
 			i, port, monitor, store)

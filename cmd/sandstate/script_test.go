@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -80,13 +79,7 @@ func capture(ts *testscript.TestScript, _ bool, args []string) {
 
 // refusingURL holds a loopback port on which nothing listens.
 func refusingURL(t *testing.T) string {
-	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = syscall.Close(fd) })
-	require.NoError(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	bound, err := syscall.Getsockname(fd)
-	require.NoError(t, err)
-	return fmt.Sprintf("nats://127.0.0.1:%d", bound.(*syscall.SockaddrInet4).Port)
+	return fmt.Sprintf("nats://127.0.0.1:%d", natstest.Port(t))
 }
 
 func TestWithoutAHost(t *testing.T) {

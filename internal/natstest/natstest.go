@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net"
 	"net/url"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -40,14 +40,15 @@ func Each(t *testing.T, test func(t *testing.T, c *Cluster)) {
 // Start starts n servers, which stop when the test ends.
 func Start(t testing.TB, n int) *Cluster {
 	c := &Cluster{Replicas: n, t: t}
-	ports := freePorts(t, n)
+	ports := make([]int, n)
 	var routes []*url.URL
-	for _, port := range ports {
-		routes = append(routes, &url.URL{Scheme: "nats", Host: fmt.Sprintf("127.0.0.1:%d", port)})
+	for i := range ports {
+		ports[i] = Port(t)
+		routes = append(routes, &url.URL{Scheme: "nats", Host: fmt.Sprintf("127.0.0.1:%d", ports[i])})
 	}
 	for i, port := range ports {
 		o := &server.Options{
-			ServerName: fmt.Sprintf("n%d", i), Host: "127.0.0.1", Port: server.RANDOM_PORT,
+			ServerName: fmt.Sprintf("n%d", i), Host: "127.0.0.1", Port: Port(t),
 			JetStream: true, StoreDir: t.TempDir(), NoLog: true, NoSigs: true,
 		}
 		if n > 1 {
@@ -60,15 +61,17 @@ func Start(t testing.TB, n int) *Cluster {
 	return c
 }
 
-func freePorts(t testing.TB, n int) []int {
-	var ports []int
-	for range n {
-		l, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", "127.0.0.1:0")
-		require.NoError(t, err)
-		defer l.Close()
-		ports = append(ports, l.Addr().(*net.TCPAddr).Port)
-	}
-	return ports
+// Port reserves a port of loopback until the test ends. A server can listen there, stop and
+// listen again, and meanwhile the kernel gives the port to no other socket.
+func Port(t testing.TB) int {
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = syscall.Close(fd) })
+	require.NoError(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	require.NoError(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
+	bound, err := syscall.Getsockname(fd)
+	require.NoError(t, err)
+	return bound.(*syscall.SockaddrInet4).Port
 }
 
 // Stop shuts every server down, keeping its data.
@@ -90,7 +93,6 @@ func (c *Cluster) Restart() {
 		c.servers = append(c.servers, s)
 		s.Start()
 		require.True(c.t, s.ReadyForConnections(patience), "server %s did not start", o.ServerName)
-		o.Port = s.Addr().(*net.TCPAddr).Port
 	}
 	if c.Replicas == 1 {
 		return

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -66,9 +67,11 @@ func TestSaveIsWholeAfterAFailedOne(t *testing.T) {
 	require.NoError(t, stream.Close())
 	require.NoError(t, m.monitor.call("migrate", object{"uri": streamURI}, nil))
 	require.Equal(t, "failed", <-m.loaded)
+	// The driver knows by the stream's end that QEMU has cleaned up, and this test has closed that.
 	require.Eventually(t, func() bool {
-		var status struct{ Status string }
-		return m.monitor.call("query-status", nil, &status) == nil && status.Status != "finish-migrate"
+		type instance struct{ Type string }
+		var busy []instance
+		return m.monitor.call("query-yank", nil, &busy) == nil && !slices.Contains(busy, instance{"migration"})
 	}, time.Minute, time.Millisecond)
 
 	state, err := m.Save(ctx)
