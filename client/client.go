@@ -105,9 +105,3 @@ func (c *Client) Sandboxes(ctx context.Context, labels map[string]string) ([]sch
 		},
 		func(p schemas.SandboxList) ([]schemas.Sandbox, string) { return p.Sandboxes, p.Next }))
 }
-
-// Hosts lists the host agents.
-func (c *Client) Hosts(ctx context.Context) ([]schemas.Host, error) {
-	list, err := call[schemas.HostList](ctx, &exchange{Client: c}, command{kind: schemas.KindHost, verb: schemas.VerbList, request: schemas.Empty{}})
-	return list.Hosts, err
-}

@@ -74,12 +74,16 @@ func (t *target) command(verb string, request any) command {
 }
 
 func (c *Client) encode(cmd command) (*nats.Msg, error) {
-	subject := schemas.ListSubject(c.namespace, cmd.kind)
+	namespace := c.namespace
+	if verb, _ := protocol.Lookup(cmd.kind, cmd.verb); verb.Operator {
+		namespace = schemas.SystemNamespace
+	}
+	subject := schemas.ListSubject(namespace, cmd.kind)
 	if cmd.verb != schemas.VerbList {
 		if err := schemas.CheckName(cmd.kind, cmd.name); err != nil {
 			return nil, err
 		}
-		subject = schemas.Address{Namespace: c.namespace, Kind: cmd.kind, Name: cmd.name}.CommandSubject(cmd.verb)
+		subject = schemas.Address{Namespace: namespace, Kind: cmd.kind, Name: cmd.name}.CommandSubject(cmd.verb)
 	}
 	if err := cmp.Or(checkHeader("idempotency key", cmd.key), checkText(reflect.ValueOf(cmd.request), "")); err != nil {
 		return nil, err

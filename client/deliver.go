@@ -13,8 +13,6 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-const pingSubject = "$SRV.PING." + schemas.Service
-
 // maxBounces is how often new work finds no host before that is final. It takes
 // about half a second, in which hosts reconnect to a NATS that has restarted.
 const maxBounces = 4
@@ -188,11 +186,11 @@ func (d *delivery) ping(reply string) error {
 		switch text := err.Error(); {
 		case strings.Contains(text, strconv.Quote(d.msg.Subject)), strings.Contains(text, strings.TrimSuffix(reply, "ping")):
 			return schemas.Errorf(schemas.CodeInvalid, "%v: check the namespace, the inbox prefix and this NATS user's permissions", err)
-		case strings.Contains(text, pingSubject):
+		case strings.Contains(text, schemas.PingSubject(d.namespace)):
 			d.alive = time.Now() // without pings, silence proves nothing
 		}
 	}
-	if err := d.publish(&nats.Msg{Subject: pingSubject, Reply: reply}); err != nil && !errors.Is(err, nats.ErrDisconnected) {
+	if err := d.publish(&nats.Msg{Subject: schemas.PingSubject(d.namespace), Reply: reply}); err != nil && !errors.Is(err, nats.ErrDisconnected) {
 		return connectionError(err)
 	}
 	limit := 2 * d.resend

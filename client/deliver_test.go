@@ -58,7 +58,7 @@ func TestCommandFailsOverToAHostThatStartsLater(t *testing.T) {
 	w.host.Kill()
 
 	// Two pings lie a second apart, in which the client finds no responder.
-	pings, err := w.conn.SubscribeSync("$SRV.PING.>")
+	pings, err := w.conn.SubscribeSync(schemas.PingSubject("*"))
 	require.NoError(t, err)
 	for range 2 {
 		_, err = pings.NextMsgWithContext(t.Context())

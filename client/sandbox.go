@@ -38,6 +38,12 @@ func (s *Sandbox) Resume(ctx context.Context, req schemas.ResumeRequest, opts ..
 	return s.change(ctx, schemas.VerbResume, req, opts)
 }
 
+// Move has the sandbox carry on on another host, with its processes. One at rest
+// is started there.
+func (s *Sandbox) Move(ctx context.Context, req schemas.MoveRequest, opts ...CallOption) (schemas.Sandbox, error) {
+	return s.change(ctx, schemas.VerbMove, req, opts)
+}
+
 // Stop keeps the disks and ends every process.
 func (s *Sandbox) Stop(ctx context.Context, opts ...CallOption) (schemas.Sandbox, error) {
 	return s.change(ctx, schemas.VerbStop, schemas.Empty{}, opts)

@@ -71,7 +71,9 @@ func (c *chain) advance(m *streams.Message) (Event, error) {
 	*c = next
 	switch due := before.sequence + 1; {
 	case err != nil:
-		c.sequence, c.unlinked = due, true
+		if c.sequence, c.unlinked = due, true; m.Sequence == 0 {
+			return Event{}, c.damage("event %d is unreadable: %v", due, err)
+		}
 		return Event{}, c.damage("event %d (stream sequence %d) is unreadable: %v", due, m.Sequence, err)
 	case e.Type == schemas.EventReset && e.fold != nil && e.Sequence >= due:
 		return e, nil
@@ -91,4 +93,22 @@ func (c *chain) advance(m *streams.Message) (Event, error) {
 func foldHint(m *streams.Message) uint64 {
 	n, _ := strconv.ParseUint(m.Header.Get(headerFoldAt), 10, 64) // zero means no hint
 	return n
+}
+
+// Chains checks many aggregates' logs from their first events, for one who has only
+// their bytes. The zero value is ready.
+type Chains struct{ of map[schemas.Address]*chain }
+
+// Add checks an aggregate's next event, and returns the sequence that was due. Damage is CodeCorrupt.
+func (cs *Chains) Add(address schemas.Address, raw []byte) (due uint64, err error) {
+	if cs.of == nil {
+		cs.of = map[schemas.Address]*chain{}
+	}
+	if cs.of[address] == nil {
+		cs.of[address] = &chain{address: address}
+	}
+	c := cs.of[address]
+	due = c.sequence + 1
+	_, err = c.advance(&streams.Message{Data: raw})
+	return due, err
 }

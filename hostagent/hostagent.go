@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -16,11 +17,14 @@ import (
 	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/blockfile"
 	"github.com/sandstate/sandstate/internal/collect"
+	"github.com/sandstate/sandstate/internal/drain"
 	"github.com/sandstate/sandstate/internal/hostdir"
 	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/lease"
+	"github.com/sandstate/sandstate/internal/monitor"
 	"github.com/sandstate/sandstate/internal/network"
 	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/quota"
 	"github.com/sandstate/sandstate/internal/run"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/service"
@@ -41,6 +45,8 @@ type agent struct {
 	store   *objectstore.Store
 	files   *blockfile.FS
 	network network.Config
+	// serving is the lease of the newest incarnation that has taken commands.
+	serving atomic.Pointer[lease.Lease]
 }
 
 // Run serves until ctx ends, then pauses every sandbox and returns. It waits out
@@ -78,6 +84,8 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, a.files.Close()) }()
+	defer monitor.Require(a.health)()
+	defer monitor.WatchHost(a.Name, a.figures)()
 	for {
 		if err := a.incarnate(ctx); !errors.Is(err, lease.ErrLost) {
 			return err
@@ -96,8 +104,11 @@ func unlessStopped(ctx context.Context, err error) error {
 // awaitLog waits for a cluster that is still choosing its leaders.
 func (a *agent) awaitLog(ctx context.Context) error {
 	return a.persist(ctx, func() error {
-		_, err := streams.Leader{JS: a.js, Stream: schemas.LogStream}.Info(ctx)
-		return err
+		info, err := streams.Leader{JS: a.js, Stream: schemas.LogStream}.Info(ctx)
+		if err != nil {
+			return err
+		}
+		return streams.CheckWhole(info)
 	})
 }
 
@@ -122,8 +133,12 @@ func (a *agent) persist(ctx context.Context, op func() error) error {
 // join takes a lease for a new incarnation.
 func (a *agent) join(ctx context.Context) (l *lease.Lease, err error) {
 	err = a.persist(ctx, func() error {
+		own, _, err := events.NewLog(a.js, drain.Apply).Salvage(ctx, drain.Address(a.Name))
+		if err != nil {
+			return err
+		}
 		l, err = lease.Acquire(ctx, a.js, schemas.Host{
-			Name: a.Name, Incarnation: rand.Text(), Platform: a.driver.Platform(), CPUs: runtime.NumCPU(), Memory: a.Memory,
+			Name: a.Name, Drained: own.State.Drained, Incarnation: rand.Text(), Platform: a.driver.Platform(), CPUs: runtime.NumCPU(), Memory: a.Memory,
 		}, a.Lease)
 		return err
 	})
@@ -149,20 +164,22 @@ func (a *agent) incarnate(ctx context.Context) error {
 	log, images, runs := events.NewLog(a.js, sandbox.Apply), events.NewLog(a.js, image.Apply), events.NewLog(a.js, run.Apply)
 	volumes := &attach.Logs{Sandboxes: log, Volumes: events.NewLog(a.js, volume.Apply), Store: a.store}
 	launcher := &vm.Launcher{Driver: a.driver, Store: a.store, Files: a.files, Fence: l.Fence, Dir: a.dir.VMs}
+	quotas := quota.NewKeeper(a.js)
 	sandboxes := owner.NewHost(owner.Config{
 		Log: log, Store: a.store, Volumes: volumes, Launcher: launcher, Lease: l, Interval: a.CheckpointInterval, Logger: a.Logger,
-		Network: a.network, KeepFrozen: a.KeepFrozen, Scarce: memoryScarce,
+		Quotas: quotas, Network: a.network, KeepFrozen: a.KeepFrozen, Scarce: memoryScarce,
 	})
 	defer sandboxes.Close()
 	node, err := service.Start(service.Config{
 		JS: a.js, Log: log, Volumes: volumes, Images: images, Runs: runs, Store: a.store, Lease: l, Owner: sandboxes, Launcher: launcher,
 		Collector:       &collect.Collector{JS: a.js, Logs: volumes, Images: images, Runs: runs, Grace: a.CollectGrace, Logger: a.Logger},
-		CollectInterval: a.CollectInterval, Dir: a.Dir, Logger: a.Logger,
+		CollectInterval: a.CollectInterval, Quotas: quotas, Dir: a.Dir, Logger: a.Logger,
 	})
 	if err != nil {
 		return fmt.Errorf("subscribe to commands: %w", err)
 	}
 	defer node.Close()
+	a.serving.Store(l)
 	a.Logger.Info("serving", "incarnation", l.Host().Incarnation, "memory", a.Memory)
 	if a.Ready != nil {
 		a.Ready()

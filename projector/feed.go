@@ -19,7 +19,7 @@ import (
 const headerPosition = "Sandstate-Position"
 
 // markSubject keeps a copy of the newest mark, for when the feed has expired.
-const markSubject = streams.ProgressPrefix + "feed"
+const markSubject = streams.FeedMark
 
 // mark names the last event announced. Its JSON is stored.
 type mark struct {

@@ -14,6 +14,9 @@ import (
 func (f *feed) locate(ctx context.Context) (moved bool, err error) {
 	f.ahead = false
 	log, err := f.log.Info(ctx)
+	if err == nil {
+		err = streams.CheckWhole(log)
+	}
 	if err != nil {
 		return false, err
 	}

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/monitor"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -30,6 +31,7 @@ func (p *projector) project(ctx context.Context, batch []*streams.Message) error
 		v, e, err := p.advance(ctx, address, m)
 		if schemas.CodeOf(err) == schemas.CodeCorrupt {
 			p.logger.Error("event withheld from the feed", "aggregate", address.String(), "stream_sequence", m.Sequence, "error", err)
+			monitor.Withheld.Inc()
 			newest[address] = nil
 			continue
 		}
@@ -44,6 +46,7 @@ func (p *projector) project(ctx context.Context, batch []*streams.Message) error
 	if err := p.feed.announce(ctx, due); err != nil {
 		return err
 	}
+	monitor.Projected.Add(float64(len(due)))
 	return stopped
 }
 

@@ -12,14 +12,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sandstate/sandstate/internal/audit"
+	"github.com/sandstate/sandstate/internal/monitor"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -37,6 +41,8 @@ const (
 type Config struct {
 	// Conn should reconnect without limit.
 	Conn *nats.Conn
+	// Dir, if set, is where it keeps a key, with which it then signs the audit trail.
+	Dir string
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 	// Ready, if set, is called once, when the buckets are filled and the
@@ -77,14 +83,32 @@ func Run(ctx context.Context, cfg Config) error {
 	if p.views, err = lru.New[schemas.Address, view](cachedViews); err != nil {
 		return err
 	}
+	if cfg.Dir != "" {
+		signer, err := audit.NewSigner(js, cfg.Dir, p.logger)
+		if err != nil {
+			return err
+		}
+		stop, err := signer.Start(ctx)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	started, reported, pause := false, "", minPause
 	ready := sync.OnceFunc(func() {
 		if started = true; cfg.Ready != nil {
 			cfg.Ready()
 		}
 	})
+	var failure atomic.Pointer[error]
+	failure.Store(new(error))
+	defer monitor.Require(func() error { return *failure.Load() })()
 	for {
-		err := p.follow(ctx, ready, func() { reported, pause = "", minPause })
+		err := p.follow(ctx, ready, func() {
+			reported, pause = "", minPause
+			failure.Store(new(error))
+		})
+		failure.Store(new(fmt.Errorf("the projector is interrupted: %w", err)))
 		switch {
 		case ctx.Err() != nil:
 			return nil
@@ -141,6 +165,9 @@ func (p *projector) follow(ctx context.Context, ready, healthy func()) error {
 		if len(batch) == 0 || time.Since(checked) >= checkEvery {
 			if err := p.checkBuckets(ctx); err != nil {
 				return err
+			}
+			if info, err := p.log.Info(ctx); err == nil {
+				monitor.ProjectorLag.Set(float64(max(info.State.LastSeq, tail.Position()) - tail.Position()))
 			}
 			checked = time.Now()
 		}

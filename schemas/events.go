@@ -57,6 +57,9 @@ const (
 	ReasonRollback      = "rollback"       // it went back to a checkpoint
 	ReasonExpired       = "expired"        // whoever made a pin has not come back
 	ReasonIdle          = "idle"           // it had been idle for its idle time
+	ReasonMoved         = "moved"          // it is going to another host, or has come from one
+	ReasonDrained       = "drained"        // its host was drained, and no other could take it
+	ReasonRestored      = "restored"       // the installation went back to a backup
 	ReasonStandby       = "standby"        // it had been paused for its standby time
 )
 
@@ -82,6 +85,8 @@ type SandboxEvent struct {
 	Host        string `json:"host,omitempty" jsonschema:"the owner that wrote the event"`
 	Incarnation string `json:"incarnation,omitempty"`
 	Epoch       uint64 `json:"epoch,omitempty" jsonschema:"the sequence of the owner's claim"`
+
+	Destination string `json:"destination,omitempty" jsonschema:"the host that a pause for a move is bound for"`
 
 	Spec     *Spec     `json:"spec,omitempty"`
 	Snapshot *Snapshot `json:"snapshot,omitempty" jsonschema:"the sandbox's newest snapshot from this event on"`

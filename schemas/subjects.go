@@ -18,10 +18,17 @@ const (
 	KindVolume  = "volume"
 	KindUsage   = "usage"
 	KindStorage = "storage"
+	KindAudit   = "audit"
+	KindQuota   = "quota"
+	KindBackup  = "backup"
 )
 
 // DefaultNamespace is the namespace of those who name none.
 const DefaultNamespace = "default"
+
+// SystemNamespace holds what belongs to no tenant: shared images, and the commands
+// that only an operator may send. No user's namespace can have this name.
+const SystemNamespace = "_system"
 
 // The names of the service, its streams and its buckets.
 const (
@@ -85,6 +92,13 @@ func (a Address) Key() string { return a.Namespace + "." + a.Name }
 func ListSubject(namespace, kind string) string {
 	return "sandstate.cmd." + namespace + "." + kind + "." + VerbList
 }
+
+// PingSubject is where every host answers, to show a namespace's users that the service is there.
+func PingSubject(namespace string) string { return "sandstate.ping." + namespace }
+
+// InboxPrefix is where a user who has only one namespace's grants may get replies. Give it
+// to nats.CustomInboxPrefix.
+func InboxPrefix(namespace string) string { return "_INBOX_sandstate." + namespace }
 
 // MaxName is the length of the longest name.
 const MaxName = 63

@@ -57,7 +57,8 @@ func (b *box) verify() schemas.Verification {
 }
 
 func TestRollbackBringsBackMemoryAndCanBeUndone(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		r := &relay{w: w}
 		r.next()
 		b := w.create("web", schemas.CreateRequest{})
@@ -209,7 +210,8 @@ func TestCommittedImageRestoresWhereItFits(t *testing.T) {
 }
 
 func TestCopiesOfACommandShareOneOutcome(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		w.host("a")
 		w.host("b")
 		b := w.create("web", schemas.CreateRequest{})

@@ -53,7 +53,7 @@ func (h *host) cachedBytes() (total int64) {
 
 func TestPausedSandboxOutlastsEveryRetentionPeriod(t *testing.T) {
 	skipIfShort(t)
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	eachSize(t, func(t *testing.T, w *world) {
 		a := w.host("a", "--gc-interval", "500ms")
 		b := w.create("web", schemas.CreateRequest{Env: map[string]string{"TOKEN": "kept"}})
 		b.startCounter()
@@ -109,7 +109,8 @@ func (w *world) ageOut() {
 }
 
 func TestOnlyTheImagesRemain(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		images := w.storedBytes(blobStream)
 		a := w.host("a")
 		w.volume("data")

@@ -273,15 +273,18 @@ func TestRecoveryDeterminism(t *testing.T) {
 	prove(t, func(w *world) error {
 		w.host("a")
 		w.host("b")
-		r := w.startTrip("run", "any", "")
-		askEach := func(verb string, req any) (replies []string) {
+		sendEach := func(command string, req any) (replies []string) {
 			hosts, err := w.client.Hosts(w.ctx)
 			require.NoError(w.t, err)
 			for _, h := range hosts {
-				replies = append(replies, string(w.request("sandstate.host."+h.Incarnation+".default.run.run."+verb, string(value(req))).Data))
+				replies = append(replies, string(w.request("sandstate.host."+h.Incarnation+".default."+command, string(value(req))).Data))
 			}
 			return replies
 		}
+		askEach := func(verb string, req any) []string { return sendEach("run.run."+verb, req) }
+		// Hosts that know of each other agree on which of them takes the run's commands.
+		sendEach("host.list", schemas.Empty{})
+		r := w.startTrip("run", "any", "")
 		claim := r.claim(time.Hour)
 		askEach("history", schemas.Empty{})
 		steps := []schemas.StepRequest{

@@ -39,7 +39,7 @@ func crash[T any](r *relay, point string, f func() (T, error)) (T, error) {
 }
 
 func TestHostDiesAtEachPointOfAStep(t *testing.T) {
-	eachSize(t, func(t *testing.T, w *world) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		r := &relay{w: w}
 		r.next()
 		b := w.create("web", schemas.CreateRequest{})

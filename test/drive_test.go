@@ -74,7 +74,8 @@ func atOnce(script string, boxes ...*box) {
 }
 
 func TestTwoSandboxesOnTwoHostsShareADrive(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		w.host("a")
 		w.host("b")
 		d := w.drive()

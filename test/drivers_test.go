@@ -71,6 +71,7 @@ func TestUpgradedQEMUBootsTheDisks(t *testing.T) {
 // The script stands in for a release that hosts refuse, which is asked nothing
 // but its version.
 func TestHostWithoutSetupSaysWhatItChoseAndWhy(t *testing.T) {
+	skipIfShort(t)
 	w, dir := newWorld(t, 1), t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "firecracker"), []byte("#!/bin/sh\necho Firecracker v1.16.0\n"), 0o755))
 	w.env = []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "SANDSTATE_CACHE=" + t.TempDir()}

@@ -42,7 +42,7 @@ func requireKeeper(b *box, identity string) {
 }
 
 func TestProcessOutlivesItsHost(t *testing.T) {
-	eachSize(t, func(t *testing.T, w *world) {
+	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		w.host("b")
 		b, identity := startKeeper(w)
@@ -104,6 +104,7 @@ func (w *world) awaitKV(b *box, state schemas.State) {
 }
 
 func TestStoppingHostPausesItsSandboxes(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	busy, idle := w.create("busy", schemas.CreateRequest{}), w.create("idle", schemas.CreateRequest{Durability: schemas.DurabilityInterval})
@@ -130,6 +131,7 @@ func TestStoppingHostPausesItsSandboxes(t *testing.T) {
 }
 
 func TestCommandsInFlightThroughAFailover(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("web", schemas.CreateRequest{})
@@ -191,6 +193,7 @@ func TestIntervalDurabilityNamesWhatItLoses(t *testing.T) {
 }
 
 func TestVMThatKeepsDyingIsParked(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("web", schemas.CreateRequest{})

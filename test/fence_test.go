@@ -41,7 +41,8 @@ func TestStalledHostCommitsNothingAndEndsItsVM(t *testing.T) {
 }
 
 func TestOutageOfNATSRollsNothingBack(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		// With interval durability, any recovery at all would lose the step.
 		b := w.create("web", schemas.CreateRequest{Durability: schemas.DurabilityInterval})

@@ -31,7 +31,8 @@ func (b *box) publish(verb, body, key string) {
 }
 
 func TestForksWriteDifferentBytesToOnePath(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		a, other := w.host("a"), w.host("b")
 		w.volume("data")
 		parent := w.create("web", schemas.CreateRequest{
@@ -84,7 +85,7 @@ func TestForksWriteDifferentBytesToOnePath(t *testing.T) {
 
 func TestParentIsRemovedAndCollectedDuringAFork(t *testing.T) {
 	skipIfShort(t)
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	eachSize(t, func(t *testing.T, w *world) {
 		r := &relay{w: w}
 		r.next()
 		parent := w.create("web", schemas.CreateRequest{})

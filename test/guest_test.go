@@ -18,6 +18,7 @@ import (
 )
 
 func TestChildHoldingThePipesDoesNotHoldTheCommand(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	b := w.create("pipes", schemas.CreateRequest{})
@@ -110,7 +111,7 @@ func TestCheckpointsAreInvisibleToStreams(t *testing.T) {
 
 func TestConcurrentStepsShareSnapshots(t *testing.T) {
 	skipIfShort(t)
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	eachSize(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		w.host("b")
 		b := w.create("web", schemas.CreateRequest{Host: "a"})

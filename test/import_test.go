@@ -232,7 +232,8 @@ func (c *countingReader) Read(p []byte) (int, error) {
 }
 
 func TestImportOutlastsItsHost(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		before := w.storedBytes(blobStream)
 		noise := make([]byte, 3*schemas.MaxPiece)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)

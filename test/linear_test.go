@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sandstate/sandstate/client"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -58,17 +59,17 @@ var storeModel = porcupine.Model{
 	},
 }
 
-func (m memory) perform(in keyCall) (out keyState, err error) {
+func (m memory) perform(in keyCall, opts ...client.CallOption) (out keyState, err error) {
 	var e schemas.StoreEntry
 	switch ctx := m.w.ctx; in.verb {
 	case schemas.VerbGet:
 		e, err = m.Get(ctx, schemas.StoreGetRequest{Key: in.key})
 	case schemas.VerbPut:
-		e, err = m.Put(ctx, schemas.StorePutRequest{Key: in.key, Value: in.value, IfRevision: in.ifRevision})
+		e, err = m.Put(ctx, schemas.StorePutRequest{Key: in.key, Value: in.value, IfRevision: in.ifRevision}, opts...)
 	case schemas.VerbAppend:
-		e, err = m.Append(ctx, item(in.key, in.value))
+		e, err = m.Append(ctx, item(in.key, in.value), opts...)
 	case schemas.VerbDelete:
-		e, err = m.Delete(ctx, schemas.StoreDeleteRequest{Key: in.key})
+		e, err = m.Delete(ctx, schemas.StoreDeleteRequest{Key: in.key}, opts...)
 	case schemas.VerbRange:
 		for e, failure := range m.Range(ctx, schemas.StoreRangeRequest{Key: in.key}) {
 			out.value, err = out.value+string(e.Bytes()), failure

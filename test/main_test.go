@@ -23,7 +23,7 @@ var scratch, cli, agent, natsServer string
 
 func TestMain(m *testing.M) {
 	flag.Parse()
-	code, err := run(m)
+	code, err := buildAndRun(m)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func run(m *testing.M) (code int, err error) {
+func buildAndRun(m *testing.M) (code int, err error) {
 	// Guests look names up unasked, and no test's traffic leaves the machine.
 	if err := os.Setenv("SANDSTATE_DNS", "127.0.0.1:9"); err != nil {
 		return 0, err

@@ -17,6 +17,7 @@ import (
 
 // Signals and writes act in the guest before they are logged.
 func TestUnloggedEffectIsNotRepeated(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	b := w.create("web", schemas.CreateRequest{})
@@ -74,6 +75,7 @@ func TestCreateDoesNotUndoARemoval(t *testing.T) {
 }
 
 func TestAcknowledgedEndOfInputSurvives(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("web", schemas.CreateRequest{Durability: schemas.DurabilityInterval})
@@ -92,6 +94,7 @@ func TestAcknowledgedEndOfInputSurvives(t *testing.T) {
 }
 
 func TestKilledProcessStaysDeadAfterARecovery(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	a := w.host("a")
 	b := w.create("web", schemas.CreateRequest{Durability: schemas.DurabilityInterval})
@@ -107,6 +110,7 @@ func TestKilledProcessStaysDeadAfterARecovery(t *testing.T) {
 }
 
 func TestAbandonedCopiesDoNotPileUp(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	b := w.create("web", schemas.CreateRequest{})

@@ -13,6 +13,7 @@ import (
 )
 
 func TestFileCommands(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	b := w.create("web", schemas.CreateRequest{Durability: schemas.DurabilityInterval})
@@ -57,7 +58,8 @@ $`, w.must("file", "ls", "web:/srv/a"))
 }
 
 func TestPathChangesAreDurableAndHappenOnce(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		b := w.create("web", schemas.CreateRequest{})
 		w.host("b")

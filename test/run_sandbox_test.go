@@ -131,6 +131,7 @@ func TestARunBlocksIfItsSandboxGoesBackOrIsReplaced(t *testing.T) {
 }
 
 func TestChecksHoldAtEveryResumeAndGoalsAtTheEnd(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	lock := []byte("pinned\n")

@@ -142,7 +142,7 @@ func TestAHoldLivesInTheLog(t *testing.T) {
 
 func TestAnyHostEndsAStandbyAndAServiceAnswersItsFirstRequest(t *testing.T) {
 	skipIfShort(t)
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	eachSize(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		web := w.create("web", schemas.CreateRequest{Env: map[string]string{"GREETING": "hello"}})
 		// It is quiet for longer than a boot takes to look settled.

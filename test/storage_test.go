@@ -46,7 +46,8 @@ const (
 )
 
 func TestPauseIntoFullStorage(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		b := w.create("web", schemas.CreateRequest{Durability: schemas.DurabilityInterval})
 		b.startCounter()
@@ -133,7 +134,7 @@ func TestDamagedLayerIsCorrupt(t *testing.T) {
 
 func TestDamagedLogIsCorrupt(t *testing.T) {
 	skipIfShort(t)
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	eachSize(t, func(t *testing.T, w *world) {
 		a := w.host("a")
 		changed, missing := w.create("changed", schemas.CreateRequest{}), w.create("missing", schemas.CreateRequest{})
 		changed.startCounter()

@@ -120,6 +120,7 @@ func TestBashOnATerminal(t *testing.T) {
 }
 
 func TestUsersAndImageDefaults(t *testing.T) {
+	skipIfShort(t)
 	w := newWorld(t, 1)
 	w.host("a")
 	b := w.create("web", schemas.CreateRequest{Env: map[string]string{"B": "sandbox"}, Durability: schemas.DurabilityInterval})

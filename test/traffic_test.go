@@ -130,10 +130,11 @@ func TestTrafficMatchesTheSchemas(t *testing.T) {
 	for _, args := range []string{
 		"file mkdir web:dir", "file ls web:", "file chmod 700 web:dir", "file mv web:dir web:moved", "file rm -r web:moved",
 		"set web --idle 1h", "hold web 1m", "hold web off", "preview web --list",
+		"move web --host a", "quota set --sandboxes 9 --stored 1T", "quota", "audit verify",
 		"ps web", "ls", "hosts", "checkpoint create web one", "checkpoint ls web", "diff web one", "verify web", "rollback web one",
 		"checkpoint rm web one", "fork web child", "rm child", "image commit mine web", "image ls", "pause web", "resume web", "stop web",
 		"volume create data --size 16m", "volume attach data web:/data", "volume grow data 32m", "volume detach data web",
-		"volume ls", "volume get data", "volume repair data", "volume rm data", "usage", "gc", "repair web", "get web", "events web",
+		"volume ls", "volume get data", "volume repair data", "volume rm data", "usage", "gc", "repair web", "get web", "events web", "drain a", "undrain a",
 	} {
 		w.must(strings.Fields(args)...)
 	}

@@ -113,7 +113,7 @@ func (r *relay) abandon(point string, b *box, verb, body string) {
 
 func TestHostDiesAtEachPointOfAttachAndDetach(t *testing.T) {
 	skipIfShort(t)
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
+	eachSize(t, func(t *testing.T, w *world) {
 		r := &relay{w: w}
 		r.next()
 		w.volume("data")

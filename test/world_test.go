@@ -34,6 +34,7 @@ type world struct {
 	stores  []string
 	monitor int // the first server's port
 	servers []*daemon
+	mesh    natstest.Mesh
 	conn    *nats.Conn
 	js      jetstream.JetStream
 	client  *client.Client
@@ -67,15 +68,43 @@ type template struct {
 	made bool
 }
 
-func newWorld(t testing.TB, replicas int) *world {
+// wiring changes how the servers are set up.
+type wiring func(*world)
+
+// divisible has the servers reach each other through a mesh.
+func divisible(w *world) { w.mesh = natstest.Mesh{} }
+
+func newWorld(t testing.TB, replicas int, changes ...wiring) *world {
 	if t, ok := t.(*testing.T); ok {
 		t.Parallel()
 	}
+	w := unstarted(t)
+	for _, change := range changes {
+		change(w)
+	}
+	w.configure(replicas, "")
+	w.copyTemplate()
+	w.connect()
+	w.awaitReplicas()
+	return w
+}
+
+// newEmptyWorld has servers with more configuration, and none of sandstate's streams.
+func newEmptyWorld(t testing.TB, replicas int, config string) *world {
+	w := unstarted(t)
+	w.configure(replicas, config)
+	w.connect()
+	return w
+}
+
+func unstarted(t testing.TB) *world {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*patience)
 	t.Cleanup(cancel)
-	w := &world{t: t, ctx: ctx}
-	w.configure(replicas)
-	w.copyTemplate()
+	return &world{t: t, ctx: ctx}
+}
+
+func (w *world) connect() {
+	t := w.t
 	w.startNATS()
 	var err error
 	w.conn, err = nats.Connect(w.url, nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond),
@@ -86,8 +115,6 @@ func newWorld(t testing.TB, replicas int) *world {
 	require.NoError(t, err)
 	w.client, err = client.New(w.conn, client.WithActor("tester"))
 	require.NoError(t, err)
-	w.awaitReplicas()
-	return w
 }
 
 func (w *world) copyTemplate() {
@@ -129,20 +156,25 @@ func (w *world) awaitReplicas() {
 	})
 }
 
-func (w *world) configure(replicas int) {
+func (w *world) configure(replicas int, more string) {
 	var routes, urls []string
 	for range replicas {
 		routes = append(routes, fmt.Sprintf("127.0.0.1:%d", natstest.Port(w.t)))
+	}
+	if w.mesh != nil {
+		w.mesh = natstest.NewMesh(w.t, routes)
 	}
 	for i, route := range routes {
 		dir, port, monitor := w.t.TempDir(), natstest.Port(w.t), natstest.Port(w.t)
 		store, path := filepath.Join(dir, "store"), filepath.Join(dir, "nats.conf")
 		config := fmt.Sprintf("server_name: n%d\nlisten: 127.0.0.1:%d\nhttp: 127.0.0.1:%d\njetstream { store_dir: %q, sync_interval: always }\n",
 			i, port, monitor, store)
-		if replicas > 1 {
+		if w.mesh != nil {
+			config += fmt.Sprintf("cluster { name: test, listen: %s, advertise: %q, no_advertise: true, routes: [%s] }\n", route, natstest.Nowhere, strings.Join(w.mesh.Routes(i), ", "))
+		} else if replicas > 1 {
 			config += fmt.Sprintf("cluster { name: test, listen: %s, routes: [nats://%s] }\n", route, strings.Join(routes, ", nats://"))
 		}
-		require.NoError(w.t, os.WriteFile(path, []byte(config), 0o600))
+		require.NoError(w.t, os.WriteFile(path, []byte(config+more), 0o600))
 		if i == 0 {
 			w.monitor = monitor
 		}
@@ -187,8 +219,8 @@ func (w *world) must(args ...string) string {
 	return out
 }
 
-func (w *world) projector() *daemon {
-	return spawn(w.t, "the projector", "ready\n", nil, agent, "projector", "--server", w.url)
+func (w *world) projector(flags ...string) *daemon {
+	return spawn(w.t, "the projector", "ready\n", nil, append([]string{agent, "projector", "--server", w.url, "--dir", w.t.TempDir()}, flags...)...)
 }
 
 // host is a host agent. Unless told otherwise it takes no periodic checkpoint

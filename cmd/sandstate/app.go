@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
 	"github.com/sandstate/sandstate/client"
@@ -29,11 +30,24 @@ type app struct {
 	conn       *nats.Conn
 }
 
+func (a *app) chosenNamespace() string {
+	return cmp.Or(a.namespace, os.Getenv("SANDSTATE_NAMESPACE"), schemas.DefaultNamespace)
+}
+
+// jetStream connects as an operator. The caller closes the connection.
+func (a *app) jetStream(name string) (jetstream.JetStream, error) {
+	conn, err := a.target.Dial(name)
+	if err != nil {
+		return nil, err
+	}
+	return jetstream.New(conn)
+}
+
 func (a *app) client() (*client.Client, error) {
-	namespace := cmp.Or(a.namespace, os.Getenv("SANDSTATE_NAMESPACE"), schemas.DefaultNamespace)
+	namespace := a.chosenNamespace()
 	err := schemas.CheckName("namespace", namespace)
 	if err == nil && a.conn == nil {
-		a.conn, err = a.target.Dial("sandstate")
+		a.conn, err = a.target.DialNamespace("sandstate", namespace)
 	}
 	if err != nil {
 		return nil, err

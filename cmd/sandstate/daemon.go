@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/nats-io/nats.go"
@@ -15,11 +16,15 @@ import (
 
 	"github.com/sandstate/sandstate/internal/cli/connect"
 	"github.com/sandstate/sandstate/internal/cli/flagtype"
+	"github.com/sandstate/sandstate/internal/monitor"
 )
 
 // daemon makes cmd run serve, which is to return once its context ends.
 func daemon(cmd *cobra.Command, serve func(context.Context, *slog.Logger) error) *cobra.Command {
-	level := "info"
+	level, format, address := "info", "text", ""
+	choice(cmd, "log-format", "how a line of the log is written", flagtype.Choice(&format, "text", "json"))
+	cmd.Flags().StringVar(&address, "http", "", "the `ADDRESS` at which to serve /metrics, /healthz and /readyz (default none)")
+	completeFlag(cmd, "http", cobra.NoFileCompletions)
 	choice(cmd, "log-level", "the least that is logged", flagtype.Choice(&level, "debug", "info", "warn", "error"))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var least slog.Level
@@ -30,6 +35,18 @@ func daemon(cmd *cobra.Command, serve func(context.Context, *slog.Logger) error)
 		// must not cut the shutdown short.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 		ctx, logger := cmd.Context(), slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: least}))
+		if format == "json" {
+			logger = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: least}))
+		}
+		if address != "" {
+			at, stop, err := monitor.Serve(address)
+			if err != nil {
+				return err
+			}
+			defer stop()
+			defer monitor.Require(func() error { return phase(ctx) })()
+			logger.Info("serving metrics", "url", "http://"+at.String()+"/metrics")
+		}
 		defer context.AfterFunc(ctx, func() { logger.Info("stopping; a second signal exits at once") })()
 		err := serve(ctx, logger)
 		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
@@ -53,7 +70,23 @@ func (a *app) dialDaemon(ctx context.Context, name string, logger *slog.Logger) 
 	return conn, nil
 }
 
-func sayReady() { fmt.Println("ready") }
+var saidReady atomic.Bool
+
+func sayReady() {
+	saidReady.Store(true)
+	fmt.Println("ready")
+}
+
+// phase says why a daemon is not ready, whatever its parts say.
+func phase(ctx context.Context) error {
+	switch {
+	case ctx.Err() != nil:
+		return errors.New("stopping")
+	case !saidReady.Load():
+		return errors.New("starting")
+	}
+	return nil
+}
 
 // limitMemory sets Go's soft memory limit, unless the operator has.
 func limitMemory(bytes int64) {

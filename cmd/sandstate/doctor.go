@@ -16,7 +16,8 @@ func (a *app) doctor() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check this machine and NATS",
 		Long: `Check that this machine can be a host and that NATS can keep its promise: KVM, FUSE,
-Firecracker and QEMU, cgroups, the NATS version, replicas and fsync.
+Firecracker and QEMU, cgroups, the NATS version, replicas and fsync. It also lists the
+paused sandboxes that an upgrade of the VMM would strand.
 
 Each finding comes with its remedy. The exit status is 1 only for a failure, which
 is something that stops the service from working. Run it as the host's user.`,

@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandstate/sandstate/internal/cli/connect"
 	"github.com/sandstate/sandstate/internal/gateway"
+	"github.com/sandstate/sandstate/internal/monitor"
 	"github.com/sandstate/sandstate/internal/protocol"
 )
 
@@ -45,6 +47,12 @@ proxy with a wildcard certificate in front, and have it pass on the Host header.
 			return err
 		}
 		defer cfg.Conn.Close()
+		defer monitor.Require(func() error {
+			if !cfg.Conn.IsConnected() {
+				return errors.New("the gateway is not connected to NATS")
+			}
+			return nil
+		})()
 		return gateway.Run(ctx, cfg)
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
 	"github.com/sandstate/sandstate/internal/cli/connect"
@@ -12,6 +11,7 @@ import (
 	"github.com/sandstate/sandstate/internal/cli/flagtype"
 	"github.com/sandstate/sandstate/internal/guestos"
 	"github.com/sandstate/sandstate/internal/install"
+	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -31,23 +31,16 @@ stop the log. For more room, raise a cap or add a bucket.`,
   sandstate init --bucket 1 --max-bytes 1T     # add a second bucket`,
 		Args: takes(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if opts.Replicas > 5 {
-				return usage(cmd, "JetStream allows at most 5 replicas")
-			}
-			if opts.MaxBytes != 0 && opts.MaxBytes < 1<<20 {
-				return usage(cmd, "--max-bytes must be at least 1MiB: give a unit, as in 50G")
+			if err := checkStorage(cmd, opts); err != nil {
+				return err
 			}
 			ctx := cmd.Context()
-			conn, err := a.target.Dial("sandstate init")
+			js, err := a.jetStream("sandstate init")
 			if err != nil {
 				return err
 			}
-			defer conn.Close()
-			if err := connect.Missing(ctx, conn); errors.Is(err, connect.ErrNoJetStream) {
-				return err
-			}
-			js, err := jetstream.New(conn)
-			if err != nil {
+			defer js.Conn().Close()
+			if err := connect.Missing(ctx, js.Conn()); errors.Is(err, connect.ErrNoJetStream) || errors.Is(err, streams.ErrRestoring) {
 				return err
 			}
 			progress := display.NewProgress(os.Stderr)
@@ -65,10 +58,24 @@ stop the log. For more room, raise a cap or add a bucket.`,
 			return install.Images(ctx, js, assets, imageNames(images), progress)
 		},
 	}
+	storageFlags(cmd, &opts)
+	imagesFlag(cmd, &images, "upload")
+	return cmd
+}
+
+func checkStorage(cmd *cobra.Command, opts install.Options) error {
+	if opts.Replicas > 5 {
+		return usage(cmd, "JetStream allows at most 5 replicas")
+	}
+	if opts.MaxBytes != 0 && opts.MaxBytes < 1<<20 {
+		return usage(cmd, "--max-bytes must be at least 1MiB: give a unit, as in 50G")
+	}
+	return nil
+}
+
+func storageFlags(cmd *cobra.Command, opts *install.Options) {
 	f := cmd.Flags()
 	f.Var(flagtype.Count(&opts.Replicas, 1), "replicas", "copies of everything, each on another server (default 1)")
 	f.Var(flagtype.Size(&opts.MaxBytes), "max-bytes", "the bucket's cap (default up to 80% of the storage that JetStream has left)")
 	f.Var(flagtype.Count(&opts.Bucket, 0), "bucket", "the bucket to create or to cap (default 0)")
-	imagesFlag(cmd, &images, "upload")
-	return cmd
 }

@@ -12,16 +12,19 @@ import (
 )
 
 func (a *app) projector() *cobra.Command {
+	var dir string
 	cmd := &cobra.Command{
 		Use:   "projector",
 		Short: "Run a projector",
 		Long: `Run a projector, which turns the log into current state in KV buckets and into
-the subscribers' feed. Several may run at once. It prints "ready" once it serves.`,
-		Example: `  sandstate projector
+the subscribers' feed. Several may run at once. It prints "ready" once it serves.
+
+With --dir it also signs the audit trail. Its key is made there, and never enters NATS.`,
+		Example: `  sandstate projector --dir /var/lib/sandstate/projector
   sandstate projector rebuild`,
 		Args: subcommandOnly, SuggestionsMinimumDistance: 2,
 	}
-	cmd.Flags().String("dir", "", "the projector's own `DIR`; all its state is in NATS, so nothing is written there")
+	cmd.Flags().StringVar(&dir, "dir", "", "the `DIR` for its audit key and the last heads that it has signed")
 	completeFlag(cmd, "dir", completeFolders)
 	cmd.AddCommand(a.rebuild())
 	return daemon(cmd, func(ctx context.Context, logger *slog.Logger) error {
@@ -30,7 +33,7 @@ the subscribers' feed. Several may run at once. It prints "ready" once it serves
 			return err
 		}
 		defer conn.Close()
-		return projector.Run(ctx, projector.Config{Conn: conn, Logger: logger, Ready: sayReady})
+		return projector.Run(ctx, projector.Config{Conn: conn, Dir: dir, Logger: logger, Ready: sayReady})
 	})
 }
 

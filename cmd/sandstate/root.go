@@ -31,13 +31,19 @@ A step that was acknowledged is never lost, and any host carries on from it.`,
 	f.StringVarP(&a.target.Server, "server", "s", "", "NATS `URL`s (default $NATS_URL, the context's, or nats://127.0.0.1:4222)")
 	f.StringVar(&a.target.Creds, "creds", "", "NATS credentials `FILE` (default $NATS_CREDS)")
 	f.StringVar(&a.target.Context, "context", "", "`NAME` of a nats CLI context (default $NATS_CONTEXT, or the selected one)")
+	f.StringVar(&a.target.NKey, "nkey", "", "NATS nkey seed `FILE` (default $NATS_NKEY)")
+	f.StringVar(&a.target.Cert, "tlscert", "", "TLS certificate `FILE` (default $NATS_CERT)")
+	f.StringVar(&a.target.Key, "tlskey", "", "TLS private key `FILE` (default $NATS_KEY)")
+	f.StringVar(&a.target.CA, "tlsca", "", "`FILE` of the authority that signed the server's certificate (default $NATS_CA)")
+	f.BoolVar(&a.target.TLSFirst, "tlsfirst", false, "begin with the TLS handshake")
+	f.StringVar(&a.target.InboxPrefix, "inbox-prefix", "", "the `SUBJECT` under which replies come")
 	f.StringVarP(&a.namespace, "namespace", "n", "", "the namespace's `NAME` (default $SANDSTATE_NAMESPACE, or default)")
 	f.BoolVar(&a.json, "json", false, "print the wire JSON")
 	completeFlag(root, "server", cobra.NoFileCompletions)
 	completeFlag(root, "context", cobra.NoFileCompletions)
 	completeFlag(root, "namespace", cobra.NoFileCompletions)
 
-	group(root, "Sandboxes:", a.create(), a.ls(), a.get(), a.events(), a.set(), a.hold(), a.pause(), a.resume(), a.stop(), a.rm(), a.repair())
+	group(root, "Sandboxes:", a.create(), a.ls(), a.get(), a.events(), a.set(), a.hold(), a.pause(), a.resume(), a.move(), a.stop(), a.rm(), a.repair())
 	group(root, "Processes and files:", a.processCommands()...)
 	group(root, "Ports:", a.portCommands()...)
 	group(root, "Checkpoints and forks:", a.checkpoint(), a.rollback(), a.diff(), a.verify(), a.fork())
@@ -45,6 +51,7 @@ A step that was acknowledged is never lost, and any host carries on from it.`,
 	group(root, "Shared state:", a.store(), a.drive())
 	group(root, "Storage:", a.volume(), a.image(), a.usage(), a.gc())
 	group(root, "The service:", a.dev(), a.setup(), a.init(), a.host(), a.projector(), a.hosts(), a.doctor())
+	group(root, "Operations:", a.drain(), a.undrain(), a.backup(), a.restore(), a.grants(), a.quota(), a.audit())
 	root.AddCommand(a.version(), a.completion())
 	return root
 }
@@ -103,7 +110,7 @@ var (
 // argumentKinds says what an argument is the name of.
 var argumentKinds = map[string]string{
 	"NAME": schemas.KindSandbox, "NEW": schemas.KindSandbox, "SANDBOX": schemas.KindSandbox,
-	"VOLUME": schemas.KindVolume, "IMAGE": schemas.KindImage, "CHECKPOINT": "checkpoint",
+	"HOST": schemas.KindHost, "VOLUME": schemas.KindVolume, "IMAGE": schemas.KindImage, "CHECKPOINT": "checkpoint",
 	"RUN": schemas.KindRun, "NEW-RUN": schemas.KindRun, "STORE": schemas.KindStore, "DRIVE": schemas.KindDrive,
 }
 

@@ -59,6 +59,8 @@ type Result struct {
 	schemas.Collection
 	// Erased lists the objects that it has removed, or set out to.
 	Erased []string
+	// Stored is what is left of the uploads of each namespace that has a quota.
+	Stored map[string]schemas.Size
 }
 
 // Collect makes one pass. It first finishes what dead hosts left half done,
@@ -87,7 +89,7 @@ func (c *Collector) Collect(ctx context.Context, dryRun bool) (Result, error) {
 	if err != nil {
 		return result, fmt.Errorf("nothing was collected: %w", err)
 	}
-	garbage := c.judge(p, objects, &result.Collection)
+	garbage := c.judge(p, objects, &result)
 	if dryRun {
 		return result, nil
 	}
@@ -103,14 +105,13 @@ func (c *Collector) Collect(ctx context.Context, dryRun bool) (Result, error) {
 }
 
 // judge counts the objects, and returns the garbage.
-func (c *Collector) judge(p prefix, objects []objectstore.Object, result *schemas.Collection) (garbage []objectstore.Object) {
-	needed, tagged := map[string]bool{}, make(map[string]*entry, len(p.entries))
+func (c *Collector) judge(p prefix, objects []objectstore.Object, result *Result) (garbage []objectstore.Object) {
+	needed, tagged, namespaces := p.needed(), make(map[string]*entry, len(p.entries)), make(map[string]string, len(p.entries))
+	result.Stored = map[string]schemas.Size{}
 	for address, e := range p.entries {
-		tagged[tag.Of(address)] = e
-		if !p.superseded(address, e) {
-			for _, id := range e.needs {
-				needed[id] = true
-			}
+		of := tag.Of(address)
+		if tagged[of], namespaces[of] = e, address.Namespace; address.Kind == schemas.KindQuota {
+			result.Stored[address.Name] = 0
 		}
 	}
 	// The objects of one tag wait for the same event, so the last dates them all.
@@ -132,6 +133,10 @@ func (c *Collector) judge(p prefix, objects []objectstore.Object, result *schema
 		}
 		*count++
 		*bytes += schemas.Size(o.Bytes)
+		t, _ := tag.Parse(o.Owner)
+		if _, limited := result.Stored[namespaces[t.Aggregate]]; limited && count != &result.FreedObjects {
+			result.Stored[namespaces[t.Aggregate]] += schemas.Size(o.Bytes)
+		}
 	}
 	return garbage
 }

@@ -50,6 +50,7 @@ type entry struct {
 // prefix is every aggregate as of one position in the log.
 type prefix struct {
 	entries map[schemas.Address]*entry
+	end     uint64
 	// now is by the server's clock, which also dates the objects.
 	now time.Time
 }
@@ -65,7 +66,7 @@ func (p prefix) damage() error {
 		return nil
 	}
 	first := slices.MinFunc(damaged, func(a, b schemas.Address) int { return strings.Compare(a.String(), b.String()) })
-	err := fmt.Errorf("%s %q in namespace %q: %w", first.Kind, first.Name, first.Namespace, p.entries[first].damage)
+	err := p.entries[first].describeDamage(first)
 	if schemas.CodeOf(err) == schemas.CodeCorrupt {
 		err = fmt.Errorf("%w (`repair` or `rm` it)", err)
 	}
@@ -73,6 +74,23 @@ func (p prefix) damage() error {
 		err = fmt.Errorf("%w; %d more cannot be read", err, len(damaged)-1)
 	}
 	return err
+}
+
+func (e *entry) describeDamage(address schemas.Address) error {
+	return fmt.Errorf("%s %q in namespace %q: %w", address.Kind, address.Name, address.Namespace, e.damage)
+}
+
+// needed returns the ids of all the objects that p needs.
+func (p prefix) needed() map[string]bool {
+	needed := map[string]bool{}
+	for address, e := range p.entries {
+		if !p.superseded(address, e) {
+			for _, id := range e.needs {
+				needed[id] = true
+			}
+		}
+	}
+	return needed
 }
 
 // attachment finds a volume in the sandbox that its own log names.
@@ -135,7 +153,7 @@ func (c *Collector) survey(ctx context.Context) (prefix, error) {
 		return moved[subject], nil
 	}, counts)
 	c.known = entries
-	return prefix{entries: entries, now: after.TimeStamp}, err
+	return prefix{entries: entries, end: after.State.LastSeq, now: after.TimeStamp}, err
 }
 
 // lastBetween returns each subject's last message after from, through end.
@@ -226,6 +244,7 @@ func (c *Collector) read(ctx context.Context, address schemas.Address, m *stream
 		}
 	case schemas.KindStore, schemas.KindDrive:
 		err = c.table(ctx, address, e, count, &reach)
+	case schemas.KindHost, schemas.KindQuota, schemas.KindBackup: // they name no objects
 	default:
 		err = schemas.Errorf(schemas.CodeIncompatible, "its kind is newer than this program: upgrade sandstate")
 	}

@@ -131,7 +131,7 @@ func serve(ctx context.Context, cfg Config, url string, previews net.Listener) e
 	all.Go(func() error {
 		logger := cfg.Logger.With("part", "projector")
 		return withConn(url, "projector", logger, func(conn *nats.Conn) error {
-			return projector.Run(projecting, projector.Config{Conn: conn, Logger: logger, Ready: signal})
+			return projector.Run(projecting, projector.Config{Conn: conn, Dir: filepath.Join(cfg.Dir, "projector"), Logger: logger, Ready: signal})
 		})
 	})
 	serving, ctx := errgroup.WithContext(ctx)

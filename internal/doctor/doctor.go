@@ -35,6 +35,8 @@ type Finding struct {
 	Status Status `json:"status"`
 	Detail string `json:"detail"`
 	Remedy string `json:"remedy,omitempty"`
+	// Sandboxes lists, as NAMESPACE.NAME, all those that it is about.
+	Sandboxes []string `json:"sandboxes,omitempty"`
 }
 
 // Report is all the findings.
@@ -53,7 +55,7 @@ type Options struct {
 func Run(ctx context.Context, opts Options) Report {
 	conn, err := opts.Dial()
 	if err != nil {
-		unreachable := Finding{"nats", Failure, err.Error(), "start NATS, or correct --server, --creds or --context"}
+		unreachable := finding("nats", Failure, err.Error(), "start NATS, or correct --server, --creds or --context")
 		return Report{append(machine(ctx, nil), unreachable)}
 	}
 	defer conn.Close()
@@ -77,6 +79,10 @@ func (r Report) Print(w io.Writer) error {
 	}
 	_, err := io.WriteString(w, b.String())
 	return err
+}
+
+func finding(check string, status Status, detail, remedy string) Finding {
+	return Finding{Check: check, Status: status, Detail: detail, Remedy: remedy}
 }
 
 func ok(check, format string, args ...any) Finding {

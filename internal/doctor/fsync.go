@@ -31,13 +31,13 @@ func checkSync(ctx context.Context, infos []*jetstream.StreamInfo, monitors []st
 	const check, remedy = "fsync", "set `sync_interval: always` in the jetstream block of every server"
 	for _, s := range infos {
 		if s.Config.Storage == jetstream.MemoryStorage || s.Config.PersistMode == jetstream.AsyncPersistMode {
-			return Finding{check, Warning, "stream " + s.Config.Name + " acknowledges writes that are only in memory",
-				"move its messages to a stream with file storage and the default persist mode"}
+			return finding(check, Warning, "stream "+s.Config.Name+" acknowledges writes that are only in memory",
+				"move its messages to a stream with file storage and the default persist mode")
 		}
 	}
 	if len(monitors) == 0 {
-		return Finding{check, Unknown, "a client cannot see whether the servers sync each write; by default they do not, though that of `sandstate dev` does",
-			remedy + "; to have it checked, give each server's monitoring address with --monitor"}
+		return finding(check, Unknown, "a client cannot see whether the servers sync each write; by default they do not, though that of `sandstate dev` does",
+			remedy+"; to have it checked, give each server's monitoring address with --monitor")
 	}
 	var always, lazy, unread []string
 	for _, address := range monitors {
@@ -52,9 +52,9 @@ func checkSync(ctx context.Context, infos []*jetstream.StreamInfo, monitors []st
 	}
 	switch {
 	case len(lazy) > 0:
-		return Finding{check, Warning, "a power cut can lose acknowledged writes: " + strings.Join(lazy, ", "), remedy}
+		return finding(check, Warning, "a power cut can lose acknowledged writes: "+strings.Join(lazy, ", "), remedy)
 	case len(unread) > 0:
-		return Finding{check, Unknown, strings.Join(unread, "; "), "give --monitor the address of a server's `http` port, such as http://127.0.0.1:8222"}
+		return finding(check, Unknown, strings.Join(unread, "; "), "give --monitor the address of a server's `http` port, such as http://127.0.0.1:8222")
 	}
 	return ok(check, "every write is synced on %s; no other server was asked", strings.Join(always, ", "))
 }

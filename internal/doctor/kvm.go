@@ -30,19 +30,19 @@ func checkKVM(ctx context.Context, conn *nats.Conn, haveFirecracker, haveQEMU bo
 		best = "QEMU's emulation"
 	}
 	if err := kvm.Open(); err != nil {
-		return Finding{check, Warning, err.Error(), "load kvm_intel or kvm_amd and join the group kvm, or " + needVirtualization}, best
+		return finding(check, Warning, err.Error(), "load kvm_intel or kvm_amd and join the group kvm, or "+needVirtualization), best
 	}
 	if !haveFirecracker && !haveQEMU {
-		return Finding{check, Unknown, "/dev/kvm opens, but there is no VMM to try it with", "install Firecracker or QEMU"}, best
+		return finding(check, Unknown, "/dev/kvm opens, but there is no VMM to try it with", "install Firecracker or QEMU"), best
 	}
 	dir, err := os.MkdirTemp("", "sandstate-doctor")
 	if err != nil {
-		return Finding{check, Unknown, err.Error(), "set TMPDIR to a folder that this user may write"}, best
+		return finding(check, Unknown, err.Error(), "set TMPDIR to a folder that this user may write"), best
 	}
 	defer os.RemoveAll(dir)
 	boot, err := findTrial(ctx, conn, dir)
 	if err != nil {
-		return Finding{check, Unknown, "/dev/kvm opens, but there is no kernel to try it with: " + err.Error(), "run `sandstate setup`"}, best
+		return finding(check, Unknown, "/dev/kvm opens, but there is no kernel to try it with: "+err.Error(), "run `sandstate setup`"), best
 	}
 
 	var refusals []string
@@ -56,18 +56,18 @@ func checkKVM(ctx context.Context, conn *nats.Conn, haveFirecracker, haveQEMU bo
 	if haveQEMU {
 		driver, err := qemu.New(ctx, qemu.Options{Kernel: boot.Kernel, Initrd: boot.Initrd, CacheDir: boot.CacheDir})
 		if err != nil {
-			return Finding{check, Unknown, "the trial boot could not be made: " + err.Error(), "set SANDSTATE_CACHE to a folder that this user may write"}, best
+			return finding(check, Unknown, "the trial boot could not be made: "+err.Error(), "set SANDSTATE_CACHE to a folder that this user may write"), best
 		}
 		verdict := "QEMU on " + driver.Reason()
 		refusals = append(refusals, verdict)
 		switch works := driver.Platform().Accel == "kvm"; {
 		case works && haveFirecracker:
-			return Finding{check, Warning, strings.Join(refusals, "; "), installFirecracker}, "QEMU on KVM"
+			return finding(check, Warning, strings.Join(refusals, "; "), installFirecracker), "QEMU on KVM"
 		case works:
 			return ok(check, "%s", verdict), "QEMU on KVM"
 		}
 	}
-	return Finding{check, Warning, strings.Join(refusals, "; "), needVirtualization}, best
+	return finding(check, Warning, strings.Join(refusals, "; "), needVirtualization), best
 }
 
 // tryFirecracker goes without the jail, which would leave cgroups behind.

@@ -28,11 +28,14 @@ const (
 func server(ctx context.Context, conn *nats.Conn, monitors []string) []Finding {
 	found := []Finding{checkVersion(conn.ConnectedServerVersion())}
 	if limit := conn.MaxPayload(); limit < 1<<20 {
-		found = append(found, Finding{"max_payload", Failure, fmt.Sprintf("the server takes messages of only %d bytes", limit), "set max_payload to 1MB or more"})
+		found = append(found, finding("max_payload", Failure, fmt.Sprintf("the server takes messages of only %d bytes", limit), "set max_payload to 1MB or more"))
 	}
 	storage, infos := checkStreams(ctx, conn)
 	if found = append(found, storage); len(infos) > 0 {
 		found = append(found, checkReplicas(infos))
+	}
+	if js, err := jetstream.New(conn); err == nil && storage.Status == OK && found[len(found)-1].Status != Failure {
+		found = append(found, checkPaused(ctx, js)...)
 	}
 	return append(found, checkSync(ctx, infos, monitors))
 }
@@ -41,11 +44,11 @@ func checkVersion(version string) Finding {
 	const check, remedy = "nats", "upgrade every server to " + testedNATS + " or newer"
 	switch {
 	case olderThan(version, "2.10.23"):
-		return Finding{check, Warning, version + " can lose a whole stream when servers crash", remedy}
+		return finding(check, Warning, version+" can lose a whole stream when servers crash", remedy)
 	case olderThan(version, "2.12.3"):
-		return Finding{check, Warning, version + " has known faults that can lose writes when a cluster's members change", remedy}
+		return finding(check, Warning, version+" has known faults that can lose writes when a cluster's members change", remedy)
 	case olderThan(version, testedNATS):
-		return Finding{check, Warning, version + " is older than the release that sandstate is tested with", remedy}
+		return finding(check, Warning, version+" is older than the release that sandstate is tested with", remedy)
 	}
 	return ok(check, "the server that answered is %s", version)
 }
@@ -54,7 +57,7 @@ func checkVersion(version string) Finding {
 func checkStreams(ctx context.Context, conn *nats.Conn) (Finding, []*jetstream.StreamInfo) {
 	const check = "jetstream"
 	if errors.Is(connect.Missing(ctx, conn), connect.ErrNoJetStream) {
-		return Finding{check, Failure, "JetStream is off for this server or account", "start nats-server with -js, and run `sandstate init`"}, nil
+		return finding(check, Failure, "JetStream is off for this server or account", "start nats-server with -js, and run `sandstate init`"), nil
 	}
 	var infos []*jetstream.StreamInfo
 	js, err := jetstream.New(conn)
@@ -63,9 +66,9 @@ func checkStreams(ctx context.Context, conn *nats.Conn) (Finding, []*jetstream.S
 	}
 	switch {
 	case err != nil && errors.Is(conn.LastError(), nats.ErrPermissionViolation):
-		return Finding{check, Unknown, "this user may not list streams", "run doctor with a host's credentials"}, nil
+		return finding(check, Unknown, "this user may not list streams", "run doctor with a host's credentials"), nil
 	case err != nil:
-		return Finding{check, Failure, "JetStream does not answer: " + err.Error(), "bring a majority of the cluster's servers back"}, nil
+		return finding(check, Failure, "JetStream does not answer: "+err.Error(), "bring a majority of the cluster's servers back"), nil
 	}
 	var missing []string
 	for _, name := range []string{schemas.LogStream, streams.Leases, blobPrefix} {
@@ -74,7 +77,7 @@ func checkStreams(ctx context.Context, conn *nats.Conn) (Finding, []*jetstream.S
 		}
 	}
 	if len(missing) > 0 {
-		return Finding{check, Failure, "missing or offline: " + strings.Join(missing, ", "), "run `sandstate init`, or bring back the servers that hold them"}, infos
+		return finding(check, Failure, "missing or offline: "+strings.Join(missing, ", "), "run `sandstate init`, or bring back the servers that hold them"), infos
 	}
 	return ok(check, "%d streams and buckets", len(infos)), infos
 }
@@ -115,12 +118,12 @@ func checkReplicas(infos []*jetstream.StreamInfo) Finding {
 	}
 	switch {
 	case len(leaderless) > 0:
-		return Finding{check, Failure, "no leader for " + some(leaderless), remedy}
+		return finding(check, Failure, "no leader for "+some(leaderless), remedy)
 	case len(few) > 0:
-		return Finding{check, Warning, fmt.Sprintf("too few to outlast the loss of a server (%d) for %s", least, some(few)),
-			"run a cluster of three servers, and `sandstate init --replicas 3`"}
+		return finding(check, Warning, fmt.Sprintf("too few to outlast the loss of a server (%d) for %s", least, some(few)),
+			"run a cluster of three servers, and `sandstate init --replicas 3`")
 	case len(degraded) > 0:
-		return Finding{check, Warning, "a replica is offline or behind for " + some(degraded), remedy}
+		return finding(check, Warning, "a replica is offline or behind for "+some(degraded), remedy)
 	}
 	return ok(check, "at least %d of every stream, all current", least)
 }

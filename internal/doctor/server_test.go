@@ -67,7 +67,7 @@ func TestReplicasAreCountedForEachStream(t *testing.T) {
 	var infos []*jetstream.StreamInfo
 	require.Eventually(t, func() bool {
 		_, infos = checkStreams(t.Context(), js.Conn())
-		return len(infos) == 5 && checkReplicas(infos).Status == OK
+		return len(infos) == 6 && checkReplicas(infos).Status == OK
 	}, time.Minute, 50*time.Millisecond)
 
 	require.NoError(t, objectstore.AddBucket(t.Context(), js, 1, 1, 0))

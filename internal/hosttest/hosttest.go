@@ -36,7 +36,7 @@ func Start(t testing.TB, url string) *Host {
 	require.NoError(t, err)
 	t.Cleanup(conn.Close)
 	h := &Host{t: t, conn: conn, handlers: map[string]func(*nats.Msg){}, received: map[string][]*nats.Msg{}}
-	_, err = conn.Subscribe("$SRV.PING."+schemas.Service, func(m *nats.Msg) { _ = m.Respond([]byte("{}")) })
+	_, err = conn.Subscribe(schemas.PingSubject("*"), func(m *nats.Msg) { _ = m.Respond([]byte("{}")) })
 	require.NoError(t, err)
 	return h
 }

@@ -13,9 +13,8 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-// Shared is the namespace of the images that every other sees. No user's
-// namespace can have this name.
-const Shared = "_system"
+// Shared is the namespace of the images that every other sees.
+const Shared = schemas.SystemNamespace
 
 // State is the fold of one name's events, and a permanent format.
 type State struct {

@@ -39,12 +39,20 @@ type Reporter interface {
 	Note(format string, args ...any)
 }
 
+// CheckReplicas refuses more than a lone server can hold.
+func CheckReplicas(js jetstream.JetStream, replicas int) error {
+	if replicas > 1 && js.Conn().ConnectedClusterName() == "" {
+		return schemas.Errorf(schemas.CodeInvalid, "%d replicas need a NATS cluster, and this server is in none", replicas)
+	}
+	return nil
+}
+
 // Storage creates or adjusts the streams and buckets.
 func Storage(ctx context.Context, js jetstream.JetStream, o Options, report Reporter) error {
 	report.Step("creating streams and buckets")
 	defer report.Step("")
-	if o.Replicas > 1 && js.Conn().ConnectedClusterName() == "" {
-		return schemas.Errorf(schemas.CodeInvalid, "%d replicas need a NATS cluster, and this server is in none", o.Replicas)
+	if err := CheckReplicas(js, o.Replicas); err != nil {
+		return err
 	}
 	replicas := 1
 	if log, err := js.Stream(ctx, schemas.LogStream); err == nil {
@@ -68,6 +76,9 @@ func Images(ctx context.Context, js jetstream.JetStream, assets guestos.Assets, 
 	defer report.Step("")
 	if len(names) == 0 {
 		names = slices.Sorted(maps.Keys(assets.Images))
+	}
+	if log, err := js.Stream(ctx, schemas.LogStream); err == nil && streams.CheckWhole(log.CachedInfo()) != nil {
+		return streams.ErrRestoring
 	}
 	store, err := objectstore.Open(ctx, js, objectstore.Options{})
 	if err != nil {

@@ -11,6 +11,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
@@ -142,7 +145,7 @@ func (l *Lease) renew(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if stored.Ended() {
+		if stored.Ended() && !failpoint.Planted("unfenced") {
 			l.end(ErrLost)
 		}
 		l.revision = stored.revision
@@ -194,6 +197,26 @@ func (l *Lease) Drop(address schemas.Address) {
 	if held {
 		_ = l.renew(l.ctx) // only so that placement sees the room at once
 	}
+}
+
+// SetDrained says whether sandboxes may be placed here. Once it returns, every
+// Hold sees the new value.
+func (l *Lease) SetDrained(ctx context.Context, drained bool) error {
+	l.mu.Lock()
+	changed := l.host.Drained != drained
+	l.host.Drained = drained
+	l.mu.Unlock()
+	if !changed {
+		return nil
+	}
+	return l.renew(ctx)
+}
+
+// Claims lists the sandboxes that are held.
+func (l *Lease) Claims() []schemas.Address {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Keys(l.claims))
 }
 
 // Stopping tells peers to place nothing more here.

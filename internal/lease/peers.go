@@ -195,3 +195,10 @@ func (p *Peers) Prune(ctx context.Context) error {
 	}
 	return nil
 }
+
+// List is [Peers.Hosts] for one who is no host.
+func List(ctx context.Context, js jetstream.JetStream) ([]schemas.Host, error) {
+	p := newPeers(streams.Leader{JS: js, Stream: streams.Leases}, "")
+	err := p.Refresh(ctx)
+	return p.Hosts(), err
+}

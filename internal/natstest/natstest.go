@@ -39,6 +39,27 @@ func Each(t *testing.T, test func(t *testing.T, c *Cluster)) {
 
 // Start starts n servers, which stop when the test ends.
 func Start(t testing.TB, n int) *Cluster {
+	c := configure(t, n)
+	c.Restart()
+	return c
+}
+
+// StartDivisible starts three servers that reach each other only through a mesh.
+func StartDivisible(t testing.TB) (*Cluster, Mesh) {
+	c := configure(t, 3)
+	var addresses []string
+	for _, route := range c.options[0].Routes {
+		addresses = append(addresses, route.Host)
+	}
+	mesh := NewMesh(t, addresses)
+	for i, o := range c.options {
+		o.Cluster.Advertise, o.Routes = Nowhere, server.RoutesFromStr(strings.Join(mesh.Routes(i), ","))
+	}
+	c.Restart()
+	return c, mesh
+}
+
+func configure(t testing.TB, n int) *Cluster {
 	c := &Cluster{Replicas: n, t: t}
 	ports := make([]int, n)
 	var routes []*url.URL
@@ -57,7 +78,6 @@ func Start(t testing.TB, n int) *Cluster {
 		c.options = append(c.options, o)
 	}
 	t.Cleanup(c.Stop)
-	c.Restart()
 	return c
 }
 

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/failpoint"
+	"github.com/sandstate/sandstate/internal/monitor"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
@@ -108,7 +110,7 @@ func (a *actor) settle() {
 	if a.host.ctx.Err() != nil {
 		return
 	}
-	if r := a.current.Load(); r != nil && (r.over() || a.view.State.Owner.Epoch != r.epoch) {
+	if r := a.current.Load(); r != nil && (r.over() || !a.owns(r)) {
 		a.loss, a.lostAt, a.stale = r.cause(), time.Now().UTC(), true
 		if a.loss != nil && !errors.Is(a.loss, ErrMoved) {
 			a.logger.Warn("the VM is lost", "error", a.loss)
@@ -157,6 +159,10 @@ func (a *actor) mend() error {
 		_, err := a.recover(sandbox.Cause{}, a.ownFailure())
 		return err
 	}
+}
+
+func (a *actor) owns(r *Run) bool {
+	return a.view.State.Owner.Epoch == r.epoch || failpoint.Planted("unfenced")
 }
 
 func (a *actor) mine() bool { return a.view.State.Owner.Incarnation == a.host.self.Incarnation }
@@ -211,6 +217,7 @@ func (a *actor) append(cause sandbox.Cause, change sandbox.Change) error {
 		return err
 	}
 	a.view = view
+	monitor.SandboxEvents.WithLabelValues(change.Type).Inc()
 	return nil
 }
 
@@ -232,7 +239,7 @@ func (a *actor) commit(r *Run, cause sandbox.Cause, decide func(sandbox.State) s
 
 // commitChecked is commit for a change that a state may refuse.
 func (a *actor) commitChecked(r *Run, cause sandbox.Cause, check func(sandbox.State) error, decide func(sandbox.State) sandbox.Change) error {
-	for a.view.State.Owner.Epoch == r.epoch && !a.used(cause) && a.host.ctx.Err() == nil {
+	for a.owns(r) && !a.used(cause) && a.host.ctx.Err() == nil {
 		if err := check(a.view.State); err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/manifest"
+	"github.com/sandstate/sandstate/internal/monitor"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/schemas"
@@ -68,7 +69,7 @@ func (r *Run) submit(ctx context.Context, st *step) error {
 	st.done = make(chan error, 1)
 	_, err := onActor(ctx, r, func(a *actor) (struct{}, error) {
 		switch {
-		case st.always || a.view.State.Spec.Durability == schemas.DurabilityStep:
+		case st.always || a.view.State.Spec.Durability == schemas.DurabilityStep && !failpoint.Planted("ack-early"):
 			r.steps = append(r.steps, st)
 		case st.decide == nil:
 			st.done <- nil
@@ -144,7 +145,9 @@ func (a *actor) syncWithin(r *Run, limit time.Duration) *upload {
 func (u *upload) store(r *Run, capture *vm.Capture) {
 	defer close(u.done)
 	failpoint.Reach("captured")
+	began := time.Now()
 	u.snapshot.Manifest, u.err = capture.Upload(r.ctx, u.owner, manifest.Bequeath(u.processes, u.listeners)...)
+	monitor.SnapshotSeconds.Observe(time.Since(began).Seconds())
 	failpoint.Reach("uploaded")
 }
 
@@ -180,6 +183,7 @@ func (r *Run) trim(memory bool) {
 func (a *actor) abandon(r *Run, u *upload, err error) {
 	if err = r.translate(err); !errors.Is(err, ErrMoved) {
 		a.logger.Warn("checkpoint failed", "error", err)
+		monitor.SnapshotFailures.Inc()
 		err = fmt.Errorf("it was done but is not saved yet: %w", err)
 		// With nothing to append, only this would show that the claim is gone.
 		_ = a.refresh()

@@ -22,6 +22,7 @@ import (
 	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/lease"
 	"github.com/sandstate/sandstate/internal/network"
+	"github.com/sandstate/sandstate/internal/quota"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/internal/wait"
@@ -40,6 +41,7 @@ type Config struct {
 	Volumes  *attach.Logs
 	Launcher *vm.Launcher
 	Lease    *lease.Lease
+	Quotas   *quota.Keeper
 	// Interval is the most time between the checkpoints of a running sandbox.
 	Interval time.Duration
 	// KeepFrozen is how long a paused sandbox's VM waits for a resume, unless its

@@ -31,6 +31,19 @@ func (a *actor) pause(cause sandbox.Cause, reason string) error {
 	return err
 }
 
+// Leave is like Pause, but ends the VM and names the host to carry on, if any can.
+func (h *Host) Leave(ctx context.Context, address schemas.Address, cause sandbox.Cause, destination string) error {
+	_, err := do(ctx, h, address, func(a *actor) (none struct{}, err error) {
+		err = a.rest(cause, true, func(s sandbox.State, last schemas.Snapshot) sandbox.Change { return s.Depart(destination, last) })
+		if err == nil {
+			a.endRun()
+			a.logger.Info("paused to leave", "destination", destination)
+		}
+		return none, err
+	})
+	return err
+}
+
 // Stop is like Pause, but saves only the disks and ends the VM.
 func (h *Host) Stop(ctx context.Context, address schemas.Address, cause sandbox.Cause) (sandbox.State, error) {
 	return do(ctx, h, address, func(a *actor) (sandbox.State, error) {

@@ -113,13 +113,18 @@ func (a *actor) claim(needs sandbox.Needs, cause sandbox.Cause, change sandbox.C
 	if change.Data.Mapped = a.mapping(*change.Data.Snapshot, needs.Saved == nil); a.frozen != nil {
 		change.Data.Mapped = a.frozen.mapped
 	}
+	had := a.mine()
 	a.held = true
 	err := a.host.Lease.Hold(a.host.ctx, a.address, needs.Memory, func(self schemas.Host) error {
 		if self.State != schemas.HostAlive {
 			return ErrMoved
 		}
+		self.Drained = self.Drained && !had // one that is still here has to run, to be moved
 		return needs.Fits(self)
 	})
+	if err == nil && !a.view.State.TakesMemory() {
+		err = persist(a.host.ctx, func() error { return a.host.Quotas.Admit(a.host.ctx, a.address, a.view.State, needs.Memory) })
+	}
 	if err == nil {
 		err = a.append(cause, change)
 	}

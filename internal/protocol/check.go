@@ -74,7 +74,7 @@ func Normalize(v any) error {
 			checkTransfer(r.Transfer, r.Tar), normalizeLimit(&r.Limit, schemas.MaxPiece))
 	}
 	return cmp.Or(normalizeState(v), normalizePolicy(v), normalizeTerminal(v), normalizeFile(v), normalizePort(v), normalizeImport(v), normalizeRun(v),
-		normalizeStore(v), normalizeDrive(v))
+		normalizeStore(v), normalizeDrive(v), normalizeHost(v), normalizeQuota(v))
 }
 
 func normalizeCreate(r *schemas.CreateRequest) error {

@@ -17,14 +17,22 @@ type Verb struct {
 	// Keyed verbs honour an idempotency key. The others are harmless to repeat.
 	Keyed bool
 	Doc   string
+	// Operator verbs are taken only in the system's namespace, and no others are.
+	Operator bool
+}
+
+func operator(v Verb) Verb {
+	v.Operator = true
+	return v
 }
 
 func verb[Request, Reply any](kind, name string, keyed bool, doc string) Verb {
-	return Verb{kind, name, reflect.TypeFor[Request](), reflect.TypeFor[Reply](), keyed, doc}
+	return Verb{kind, name, reflect.TypeFor[Request](), reflect.TypeFor[Reply](), keyed, doc, false}
 }
 
 // Verbs lists every command.
-var Verbs = slices.Concat(sandboxVerbs, terminalVerbs, fileVerbs, portVerbs, volumeVerbs, importVerbs, runVerbs, storeVerbs, driveVerbs, otherVerbs)
+var Verbs = slices.Concat(sandboxVerbs, terminalVerbs, fileVerbs, portVerbs, volumeVerbs, importVerbs, runVerbs, storeVerbs, driveVerbs, otherVerbs,
+	hostVerbs, quotaVerbs, auditVerbs)
 
 var sandboxVerbs = []Verb{
 	verb[schemas.CreateRequest, schemas.Sandbox](schemas.KindSandbox, schemas.VerbCreate, true, "Create a sandbox and boot it."),
@@ -41,6 +49,7 @@ var sandboxVerbs = []Verb{
 	verb[schemas.ReadRequest, schemas.ReadReply](schemas.KindSandbox, schemas.VerbRead, false, "Read a file, or a folder as a tar, in pieces."),
 	verb[schemas.Empty, schemas.Sandbox](schemas.KindSandbox, schemas.VerbPause, true, "Save memory and disks, and give up the host."),
 	verb[schemas.ResumeRequest, schemas.Sandbox](schemas.KindSandbox, schemas.VerbResume, true, "Start a paused or stopped sandbox."),
+	verb[schemas.MoveRequest, schemas.Sandbox](schemas.KindSandbox, schemas.VerbMove, true, "Have it carry on on another host."),
 	verb[schemas.Empty, schemas.Sandbox](schemas.KindSandbox, schemas.VerbStop, true, "Keep the disks and end every process."),
 	verb[schemas.Empty, schemas.Sandbox](schemas.KindSandbox, schemas.VerbRemove, true, "Delete it, in whatever state it is."),
 	verb[schemas.Empty, schemas.Sandbox](schemas.KindSandbox, schemas.VerbRepair, true, "Check its log and snapshot, and get past any damage."),
@@ -73,7 +82,6 @@ var otherVerbs = []Verb{
 	verb[schemas.Empty, schemas.Image](schemas.KindImage, schemas.VerbRemove, true, "Delete an image. Sandboxes made from it carry on."),
 	verb[schemas.PageRequest, schemas.UsageList](schemas.KindUsage, schemas.VerbList, false, "List each sandbox's running time, paused time and stored bytes, in pages."),
 	verb[schemas.CollectRequest, schemas.Collection](schemas.KindStorage, schemas.VerbCollect, false, "Collect garbage now. The name is `all`."),
-	verb[schemas.Empty, schemas.HostList](schemas.KindHost, schemas.VerbList, false, "List the hosts."),
 }
 
 // Lookup finds a verb.

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/run"
 	"github.com/sandstate/sandstate/internal/runlog"
 	"github.com/sandstate/sandstate/internal/sandbox"
@@ -58,6 +59,9 @@ func decideFrom[T any](ctx context.Context, j *job, atHand bool, f func(*turn) (
 		before := t.Sequence()
 		if reply, err = f(t); !errors.Is(err, events.ErrConflict) && (!atHand || t.Sequence() != before) {
 			return reply, err
+		}
+		if !atHand && failpoint.Planted("trust-old-view") { // the next try would be on the same view
+			return reply, errors.New("the view is stale")
 		}
 	}
 }

@@ -42,7 +42,7 @@ func Apply(s State, e events.Event) (State, error) {
 		schemas.EventCheckpointRemoved, schemas.EventVerified, schemas.EventForkStarted, schemas.EventForked,
 		schemas.EventPinned, schemas.EventUnpinned,
 		schemas.EventVolumeRequested, schemas.EventVolumeAttached, schemas.EventVolumeDetached, schemas.EventVolumeGrown:
-	case schemas.EventConfigured, schemas.EventEgressDenied:
+	case schemas.EventConfigured, schemas.EventEgressDenied, schemas.EventRestored:
 	case schemas.EventHeld:
 		s.HeldUntil = d.HeldUntil
 	case schemas.EventPreviewCreated, schemas.EventPreviewRevoked:
@@ -82,7 +82,7 @@ func (s State) applyTransition(e events.Event, d schemas.SandboxEvent) State {
 	// The time from a failure to its recovery is nobody's.
 	s.Meter = s.Metered(cmp.Or(d.LastAlive, e.Time))
 	s.Meter.Since = e.Time
-	s.Status, s.Reason, s.Detail = d.To, d.Reason, d.Detail
+	s.Status, s.Reason, s.Detail, s.Destination = d.To, d.Reason, d.Detail, d.Destination
 	if e.Type != schemas.EventReset || d.To != schemas.StateRunning {
 		s.Failure = Failure{}
 	}

@@ -104,6 +104,17 @@ func (s State) Pause(reason string, snapshot schemas.Snapshot) Change {
 	return c
 }
 
+// Depart is the pause with which a move begins. Without a destination, it is that of
+// a drain which has found none.
+func (s State) Depart(destination string, snapshot schemas.Snapshot) Change {
+	if destination == "" {
+		return s.Pause(schemas.ReasonDrained, snapshot)
+	}
+	c := s.Pause(schemas.ReasonMoved, snapshot)
+	c.Data.Destination = destination
+	return c
+}
+
 // Stop keeps only the disks: those of snapshot, or of the newest one if that
 // is nil.
 func (s State) Stop(snapshot *schemas.Snapshot) Change {

@@ -30,10 +30,18 @@ type Needs struct {
 // Needs returns what starting the sandbox takes.
 func (s State) Needs(cold bool) Needs {
 	n := Needs{CPUs: s.Spec.CPUs, Memory: s.Spec.Memory, Archs: []string{s.Snapshot.Platform.Arch}, Last: s.LastOwner}
+	if s.Destination != "" {
+		n.Last = Owner{Host: s.Destination}
+	}
 	if s.Snapshot.Memory && !cold {
 		n.Saved = &s.Snapshot.Platform
 	}
 	return n
+}
+
+// Elsewhere returns what it takes to carry on a sandbox that runs on a platform.
+func (s State) Elsewhere(from schemas.Platform) Needs {
+	return Needs{CPUs: s.Spec.CPUs, Memory: s.Spec.Memory, Archs: []string{from.Arch}, Saved: &from}
 }
 
 // Fits returns why host cannot take the sandbox, or nil.
@@ -45,6 +53,8 @@ func (n Needs) Fits(host schemas.Host) error {
 	case n.Saved != nil && !Loads(p, *n.Saved):
 		return schemas.Errorf(schemas.CodeIncompatible,
 			"host %s runs %s and the memory was saved on %s (`resume --cold` boots the disks instead)", host.Name, describe(host.Platform), describe(*n.Saved))
+	case host.Drained:
+		return schemas.Errorf(schemas.CodeNoCapacity, "host %s is drained", host.Name)
 	case n.CPUs > host.CPUs:
 		return schemas.Errorf(schemas.CodeNoCapacity, "host %s has %d cpus and %d are needed", host.Name, host.CPUs, n.CPUs)
 	case n.Memory > host.Memory-host.MemoryUsed:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -62,4 +63,18 @@ func (s State) report(c *Change, failure Failure) {
 		}
 	}
 	slices.SortFunc(d.Lost, func(a, b schemas.Operation) int { return cmp.Compare(a.Sequence, b.Sequence) })
+}
+
+// Restore gives the next event of a sandbox that has come out of a backup. Those
+// before the one of type restored free it from a host that it no longer has.
+func (s State) Restore(takenAt time.Time) Change {
+	switch {
+	case s.Status == schemas.StateRunning:
+		return s.Park(Failure{Reason: schemas.ReasonRestored, Host: s.Owner.Host, LastAlive: takenAt}, schemas.ReasonRestored, "")
+	case s.Claimed():
+		return s.Release(schemas.ReasonRestored, "")
+	}
+	c := s.change(schemas.EventRestored)
+	c.Data.Detail = "from a backup of " + takenAt.Format(time.RFC3339)
+	return c
 }

@@ -44,6 +44,8 @@ type State struct {
 	Owner Owner `json:"owner,omitzero"`
 	// LastOwner ran it last, and may still have its layers or its frozen VM.
 	LastOwner Owner `json:"last_owner,omitzero"`
+	// Destination is where a move has paused it to go. Whoever wakes it tries there first.
+	Destination string `json:"destination,omitempty"`
 	// Failure is set from a recovery's first claim until it has been reported.
 	Failure Failure `json:"failure,omitzero"`
 	// Recoveries counts those begun since the last checkpoint.
@@ -116,6 +118,10 @@ func (s State) Exists() bool { return s.Status != "" && s.Status != schemas.Stat
 
 // Claimed reports whether a host holds the sandbox.
 func (s State) Claimed() bool { return s.Owner != Owner{} }
+
+// TakesMemory reports whether the sandbox counts against a quota of memory. One that is
+// being moved does, so that no other can take its place.
+func (s State) TakesMemory() bool { return s.Claimed() || s.Destination != "" }
 
 // Process finds a process of the present sandbox.
 func (s State) Process(id string) *Process {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandstate/sandstate/internal/collect"
+	"github.com/sandstate/sandstate/internal/monitor"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/internal/tag"
 	"github.com/sandstate/sandstate/internal/wait"
@@ -40,6 +42,9 @@ func (n *Node) tryCollect(ctx context.Context, c *command) (any, error) {
 // collect also has the hosts drop their copies of what it erases.
 func (n *Node) collect(ctx context.Context, dryRun bool) (schemas.Collection, error) {
 	result, err := n.Collector.Collect(ctx, dryRun)
+	if !dryRun {
+		n.account(ctx, result, err)
+	}
 	ctx, cancel := context.WithTimeout(ctx, prunePatience)
 	defer cancel()
 	var told sync.WaitGroup
@@ -57,6 +62,18 @@ func (n *Node) collect(ctx context.Context, dryRun bool) (schemas.Collection, er
 	}
 	told.Wait()
 	return result.Collection, err
+}
+
+// account tells the metrics and the quotas what a collection has found.
+func (n *Node) account(ctx context.Context, result collect.Result, err error) {
+	if monitor.Collections.WithLabelValues(outcome(err)).Inc(); err == nil {
+		monitor.RetainedBytes.Set(float64(result.KeptBytes + result.SparedBytes))
+	}
+	for namespace, stored := range result.Stored {
+		if err := n.Quotas.Measured(ctx, namespace, stored); err != nil && ctx.Err() == nil {
+			n.Logger.Warn("could not log what a namespace stores", "namespace", namespace, "error", err)
+		}
+	}
 }
 
 // pruneRequest is the body of verbPrune.

@@ -37,6 +37,7 @@ const (
 	verbTick       = "tick"
 	verbSweep      = "sweep"
 	verbChange     = "change"
+	verbArrive     = "arrive"
 )
 
 // peerVerbs describes those that travel with a body.
@@ -45,6 +46,7 @@ var peerVerbs = map[string]protocol.Verb{
 	verbTick:   {Request: reflect.TypeFor[runner.TickRequest]()},
 	verbSweep:  {Request: reflect.TypeFor[sweepRequest]()},
 	verbChange: {Request: reflect.TypeFor[packed]()},
+	verbArrive: {Request: reflect.TypeFor[schemas.Empty]()},
 	verbPin:    {Request: reflect.TypeFor[pinRequest](), Keyed: true},
 	verbSpawn:  {Request: reflect.TypeFor[spawnRequest](), Keyed: true},
 }
@@ -116,6 +118,11 @@ func parse(m *nats.Msg, prefix string) (*command, error) {
 			return c, unknownVerb(c.address.Kind, c.verb)
 		}
 	}
+	if system := c.address.Namespace == schemas.SystemNamespace; verb.Operator && !system {
+		return c, schemas.Errorf(schemas.CodeForbidden, "%s %s is for operators: send it in the namespace %s", verb.Kind, verb.Name, schemas.SystemNamespace)
+	} else if system && !verb.Operator {
+		return c, schemas.CheckName("namespace", c.address.Namespace)
+	}
 	c.request = reflect.New(verb.Request).Interface()
 	if err := protocol.Decode(m.Data, c.request); err != nil {
 		return c, err
@@ -144,7 +151,7 @@ func (c *command) readSubject(rest string) error {
 	switch {
 	case len(t) == 3 && t[2] == schemas.VerbList:
 		c.address, c.verb = schemas.Address{Namespace: t[0], Kind: t[1]}, t[2]
-		return schemas.CheckName("namespace", t[0])
+		return checkNamespace(t[0])
 	case len(t) != 4:
 		return schemas.Errorf(schemas.CodeInvalid,
 			"bad subject %.200q: a command goes to %s<namespace>.<kind>.<name>.<verb>, and a name has no dots", commandPrefix+rest, commandPrefix)
@@ -153,7 +160,14 @@ func (c *command) readSubject(rest string) error {
 	if c.verb == schemas.VerbList {
 		return schemas.Errorf(schemas.CodeInvalid, "list takes no name: send it to %s<namespace>.<kind>.list", commandPrefix)
 	}
-	return cmp.Or(schemas.CheckName("namespace", t[0]), schemas.CheckName(fmt.Sprintf("%.20s", t[1]), t[2]))
+	return cmp.Or(checkNamespace(t[0]), schemas.CheckName(fmt.Sprintf("%.20s", t[1]), t[2]))
+}
+
+func checkNamespace(name string) error {
+	if name == schemas.SystemNamespace {
+		return nil // the verb decides
+	}
+	return schemas.CheckName("namespace", name)
 }
 
 func unknownVerb(kind, name string) error {

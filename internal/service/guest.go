@@ -80,6 +80,11 @@ func (n *Node) callDrive(ctx context.Context, from owner.Caller, call guestproto
 	if !hasDrive(from.Spec, call.Drive) {
 		return guestproto.DriveReply{}, notGiven(from, schemas.KindDrive, call.Drive, "DRIVE:/path")
 	}
+	if call.Op == guestproto.OpWrite && len(call.Writes) > 0 {
+		if err := n.Quotas.CheckRoom(ctx, from.Address.Namespace); err != nil {
+			return guestproto.DriveReply{}, err
+		}
+	}
 	address := schemas.Address{Namespace: from.Address.Namespace, Kind: schemas.KindDrive, Name: call.Drive}
 	return n.drives.Call(ctx, address, drive.Holder{Sandbox: from.Address.Name, UID: from.UID, Epoch: from.Epoch}, call)
 }

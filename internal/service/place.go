@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -28,18 +29,18 @@ func (r refusals) note(host schemas.Host, err error) bool {
 
 // place chooses a host for a sandbox that has none.
 func (a *attempt) place(ctx context.Context, refused refusals) (schemas.Host, error) {
+	needs := a.State.Needs(false)
+	if a.needs != nil {
+		needs = *a.needs
+	}
 	if a.forwarded {
-		if a.Lease.Host().State != schemas.HostAlive {
+		if a.Lease.Host().State != schemas.HostAlive || a.boundElsewhere(needs) {
 			return schemas.Host{}, errElsewhere
 		}
 		return a.self, nil
 	}
 	if err := a.Lease.Peers.Refresh(ctx); err != nil {
 		return schemas.Host{}, again(err)
-	}
-	needs := a.State.Needs(false)
-	if a.needs != nil {
-		needs = *a.needs
 	}
 	hosts, err := needs.Place(a.Lease.Peers.Hosts())
 	if code := schemas.CodeOf(err); a.orphaned() && (code == schemas.CodeNoCapacity || code == schemas.CodeIncompatible) {
@@ -56,4 +57,14 @@ func (a *attempt) place(ctx context.Context, refused refusals) (schemas.Host, er
 	err = refused[hosts[0].Incarnation]
 	clear(refused)
 	return schemas.Host{}, err
+}
+
+// boundElsewhere reports whether a move has paused the sandbox for another host, which can
+// take it. A command that was sent here before that pause must not undo the move.
+func (a *attempt) boundElsewhere(needs sandbox.Needs) bool {
+	if a.State.Destination == "" || a.State.Destination == a.self.Name {
+		return false
+	}
+	hosts, err := needs.Place(a.Lease.Peers.Hosts())
+	return err == nil && hosts[0].Name == a.State.Destination
 }

@@ -18,10 +18,16 @@ import (
 
 var errFenced = schemas.Errorf(schemas.CodeUnavailable, "the host that took the command cannot renew its lease: send it again")
 
+// answerPing stands in for the ping of `nats micro`, which would reply on any subject.
+func answerPing(m *nats.Msg) {
+	if protocol.MayReply(strings.TrimPrefix(m.Subject, schemas.PingSubject("")), m.Reply) {
+		_ = m.Respond([]byte("{}")) // a caller who hears nothing asks again
+	}
+}
+
 // receive starts on a message, and returns without waiting for anything.
 func (n *Node) receive(m *nats.Msg, prefix string) {
-	// The reply would be published with the service's rights.
-	if strings.HasPrefix(m.Reply, "sandstate.") || strings.HasPrefix(m.Reply, "$") {
+	if namespace, _, _ := strings.Cut(strings.TrimPrefix(m.Subject, prefix), "."); !protocol.MayReply(namespace, m.Reply) {
 		n.Logger.Warn("ignored a command with a reserved reply subject", "subject", m.Subject, "reply", m.Reply)
 		return
 	}
@@ -38,11 +44,13 @@ func (n *Node) receive(m *nats.Msg, prefix string) {
 	switch {
 	case errors.Is(err, errRepeat):
 	case err != nil:
+		c.observe(err)
 		n.respond(m.Reply, c, nil, err)
 	default:
 		go func() {
 			defer leave()
 			reply, err := n.serve(ctx, c)
+			c.observe(err)
 			if m.Reply != "" || !n.leftEvent(c) {
 				n.respond(m.Reply, c, reply, err)
 			}
@@ -85,6 +93,12 @@ func (n *Node) leftEvent(c *command) bool {
 		_, used = v.State.Keys.Find(c.keyHash())
 	case schemas.KindImage:
 		v, _ := n.Images.Load(n.ctx, c.address)
+		_, used = v.State.Keys.Find(c.keyHash())
+	case schemas.KindHost:
+		v, _ := n.drains.Load(n.ctx, c.address)
+		_, used = v.State.Keys.Find(c.keyHash())
+	case schemas.KindQuota:
+		v, _ := n.Quotas.Log.Load(n.ctx, c.address)
 		_, used = v.State.Keys.Find(c.keyHash())
 	case schemas.KindStore, schemas.KindDrive:
 		used = n.tableSettled(c)

@@ -53,6 +53,10 @@ func handlerOf(verb string) handler {
 		return handler{fromLog: (*attempt).planPause, onHost: (*attempt).pause}
 	case schemas.VerbResume:
 		return handler{fromLog: (*attempt).planResume, onHost: (*attempt).resume}
+	case schemas.VerbMove:
+		return handler{fromLog: (*attempt).planMove, onHost: (*attempt).move}
+	case verbArrive:
+		return handler{fromLog: (*attempt).planArrive, onHost: (*attempt).arrive}
 	case schemas.VerbStop:
 		return handler{fromLog: (*attempt).planStop, onHost: (*attempt).stop}
 	case schemas.VerbSet:
@@ -117,10 +121,19 @@ func handlerOf(verb string) handler {
 }
 
 func (n *Node) dispatch(ctx context.Context, c *command) (any, error) {
+	if err := n.checkRoom(ctx, c); err != nil {
+		return nil, err
+	}
 	page, _ := c.request.(*schemas.PageRequest)
 	switch kind, namespace := c.address.Kind, c.address.Namespace; {
-	case kind == schemas.KindHost:
+	case kind == schemas.KindHost && c.verb == schemas.VerbList:
 		return n.listHosts(ctx)
+	case kind == schemas.KindHost:
+		return n.persist(ctx, func() (any, error) { return n.tryDrain(ctx, c) })
+	case kind == schemas.KindQuota:
+		return n.persist(ctx, func() (any, error) { return n.tryQuota(ctx, c) })
+	case kind == schemas.KindAudit:
+		return n.audit(ctx, c)
 	case kind == schemas.KindUsage:
 		return n.listUsage(ctx, namespace, page)
 	case kind == schemas.KindVolume && page != nil:

@@ -22,10 +22,12 @@ import (
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/collect"
+	"github.com/sandstate/sandstate/internal/drain"
 	"github.com/sandstate/sandstate/internal/drive"
 	"github.com/sandstate/sandstate/internal/image"
 	"github.com/sandstate/sandstate/internal/lease"
 	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/quota"
 	"github.com/sandstate/sandstate/internal/runlog"
 	"github.com/sandstate/sandstate/internal/runner"
 	"github.com/sandstate/sandstate/internal/sandbox"
@@ -52,6 +54,7 @@ type Config struct {
 	Store   *objectstore.Store
 	Lease   *lease.Lease
 	Owner   *owner.Host
+	Quotas  *quota.Keeper
 	// Launcher starts throwaway VMs.
 	Launcher  *vm.Launcher
 	Collector *collect.Collector
@@ -72,6 +75,7 @@ type Node struct {
 	cancel  context.CancelFunc
 	public  micro.Service
 	private *nats.Subscription
+	pings   *nats.Subscription
 
 	views    *views
 	inFlight *inFlight
@@ -86,6 +90,9 @@ type Node struct {
 	tables    *table.Tables
 	stores    *store.Stores
 	drives    *drive.Drives
+	drains    *events.Log[drain.State]
+
+	drainSwitch drainSwitch
 	// clock is set while this host keeps the time.
 	clock atomic.Pointer[runner.Clock]
 	// background holds the work that no command in flight accounts for.
@@ -108,8 +115,13 @@ func Start(cfg Config) (_ *Node, err error) {
 			n.Close()
 		}
 	}()
+	n.drains = events.NewLog(cfg.JS, drain.Apply)
+	n.drainSwitch.view = n.drains.Start(drain.Address(n.self.Name))
 	prefix := hostPrefix(n.self.Incarnation)
 	if n.private, err = n.conn.Subscribe(prefix+">", func(m *nats.Msg) { n.receive(m, prefix) }); err != nil {
+		return nil, err
+	}
+	if n.pings, err = n.conn.Subscribe(schemas.PingSubject("*"), answerPing); err != nil {
 		return nil, err
 	}
 	n.public, err = micro.AddService(n.conn, micro.Config{
@@ -130,12 +142,16 @@ func Start(cfg Config) (_ *Node, err error) {
 	n.background.Go(n.sweep)
 	n.background.Go(n.keepHouse)
 	n.background.Go(n.keepTime)
+	n.background.Go(n.keepDrained)
 	return n, n.conn.Flush()
 }
 
 // Drain leaves new commands to the other hosts. Those for the sandboxes that
 // run here still arrive through them.
 func (n *Node) Drain() {
+	if n.pings != nil {
+		_ = n.pings.Unsubscribe() // fails only if that has been done
+	}
 	if n.public == nil {
 		return
 	}

@@ -3,6 +3,7 @@ package streams
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,18 +18,18 @@ func (l Leader) Batch(ctx context.Context, subject string, sequence uint64) ([]*
 	nc := l.JS.Conn()
 	inbox, err := nc.SubscribeSync(nc.NewInbox())
 	if err != nil {
-		return nil, l.classify(err)
+		return nil, l.Classify(err)
 	}
 	defer func() { _ = inbox.Unsubscribe() }()
 	query := fmt.Appendf(nil, `{"seq":%d,"next_by_subj":%q,"batch":512,"max_bytes":%d}`, max(sequence, 1), subject, 2<<20)
 	if err := nc.PublishRequest(jetstream.DefaultAPIPrefix+"DIRECT.GET."+l.Stream, inbox.Subject, query); err != nil {
-		return nil, l.classify(err)
+		return nil, l.Classify(err)
 	}
 	var batch []*Message
 	for {
 		msg, err := inbox.NextMsgWithContext(ctx)
 		if err != nil {
-			return nil, l.classify(err)
+			return nil, l.Classify(err)
 		}
 		n, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
 		if err != nil || msg.Header.Get("Status") != "" {
@@ -42,19 +43,27 @@ func (l Leader) Batch(ctx context.Context, subject string, sequence uint64) ([]*
 // Like Batch it may pass over those that one replica has lost.
 func (l Leader) Scan(ctx context.Context, through uint64, visit func(*Message)) error {
 	for next := uint64(1); next <= through; {
-		batch, err := l.Batch(ctx, ">", next)
-		if err != nil || len(batch) == 0 {
-			var m *Message
-			if m, err = l.Next(ctx, ">", next); m == nil {
-				return err
-			}
-			batch = []*Message{m}
+		batch, err := l.Page(ctx, ">", next, through)
+		if len(batch) == 0 {
+			return err
 		}
 		for _, m := range batch {
-			if next = m.Sequence + 1; m.Sequence <= through {
-				visit(m)
-			}
+			next = m.Sequence + 1
+			visit(m)
 		}
 	}
 	return nil
+}
+
+// Page is a Batch that ends at the sequence through, and is empty only on the leader's word.
+func (l Leader) Page(ctx context.Context, subject string, from, through uint64) ([]*Message, error) {
+	batch, err := l.Batch(ctx, subject, from)
+	if err != nil || len(batch) == 0 {
+		m, err := l.Next(ctx, subject, from)
+		if m == nil {
+			return nil, err
+		}
+		batch = []*Message{m}
+	}
+	return slices.DeleteFunc(batch, func(m *Message) bool { return m.Sequence > through }), nil
 }

@@ -26,7 +26,7 @@ func (l Leader) Each(ctx context.Context, visit func(*Message)) error {
 	for next := uint64(1); next <= info.State.LastSeq; {
 		batch, err := consumer.FetchNoWait(4 * tailMessages)
 		if err != nil {
-			return l.classify(err)
+			return l.Classify(err)
 		}
 		before := next
 		for msg := range batch.Messages() {
@@ -37,7 +37,7 @@ func (l Leader) Each(ctx context.Context, visit func(*Message)) error {
 		}
 		// Other servers hear of a new consumer a little after its maker does.
 		if err := cmp.Or(ctx.Err(), batch.Error()); err != nil && !errors.Is(err, nats.ErrNoResponders) {
-			return l.classify(err)
+			return l.Classify(err)
 		}
 		if next == before { // the consumer's replica lags, or nothing is left
 			m, err := l.Next(ctx, ">", next)
@@ -60,7 +60,7 @@ func (l Leader) consume(ctx context.Context, from uint64) (jetstream.Consumer, e
 		AckPolicy: jetstream.AckNonePolicy, Replicas: 1, MemoryStorage: true, InactiveThreshold: time.Minute,
 	})
 	if err != nil {
-		return nil, l.classify(err)
+		return nil, l.Classify(err)
 	}
 	return consumer, nil
 }

@@ -75,11 +75,14 @@ func (l Leader) get(ctx context.Context, query map[string]any) (*Message, error)
 			Data    []byte `json:"data"`
 		} `json:"message"`
 	}
+	if err := l.confirm(ctx); err != nil {
+		return nil, err
+	}
 	err := l.request(ctx, "STREAM.MSG.GET.", query, &reply)
 	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
 		return nil, nil
 	} else if err != nil {
-		return nil, l.classify(err)
+		return nil, l.Classify(err)
 	}
 	m := &Message{Subject: reply.Message.Subject, Sequence: reply.Message.Seq, Data: reply.Message.Data}
 	// Unreadable headers are left out, for the caller to treat as damage.
@@ -119,12 +122,12 @@ func (l Leader) Info(ctx context.Context) (*jetstream.StreamInfo, error) {
 
 func (l Leader) info(ctx context.Context, query map[string]any) (*jetstream.StreamInfo, error) {
 	var info jetstream.StreamInfo
+	asked, reconnects := time.Now(), l.JS.Conn().Stats().Reconnects
 	if err := l.request(ctx, "STREAM.INFO.", query, &info); err != nil {
-		return nil, l.classify(err)
+		return nil, l.Classify(err)
 	}
-	// While there is no leader, any replica answers this request.
-	if c := info.Cluster; c != nil && c.RaftGroup != "" && c.Leader == "" {
-		return nil, l.classify(errors.New("it has no leader"))
+	if err := l.judge(info.Cluster, asked, reconnects); err != nil {
+		return nil, l.Classify(err)
 	}
 	return &info, nil
 }
@@ -140,10 +143,16 @@ func (l Leader) PublishAfter(ctx context.Context, msg *nats.Msg, last uint64) (u
 	return l.publish(ctx, msg, jetstream.WithExpectLastSequence(last))
 }
 
-func (l Leader) publish(ctx context.Context, msg *nats.Msg, guard jetstream.PublishOpt) (uint64, error) {
+// Append is like Publish, with no guard.
+func (l Leader) Append(ctx context.Context, msg *nats.Msg) error {
+	_, err := l.publish(ctx, msg)
+	return err
+}
+
+func (l Leader) publish(ctx context.Context, msg *nats.Msg, guard ...jetstream.PublishOpt) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, attempt)
 	defer cancel()
-	ack, err := l.JS.PublishMsg(ctx, msg, guard, jetstream.WithRetryAttempts(0))
+	ack, err := l.JS.PublishMsg(ctx, msg, append(guard, jetstream.WithRetryAttempts(0))...)
 	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, errCodeWrongLastInFlight) {
 		conflict := &Conflict{Settled: !hasCode(err, errCodeWrongLastInFlight)}
 		if e, ok := errors.AsType[*jetstream.APIError](err); ok {
@@ -151,7 +160,7 @@ func (l Leader) publish(ctx context.Context, msg *nats.Msg, guard jetstream.Publ
 		}
 		return 0, conflict
 	} else if err != nil {
-		return 0, l.classify(err)
+		return 0, l.Classify(err)
 	}
 	return ack.Sequence, nil
 }
@@ -198,7 +207,8 @@ func hasCode(err error, codes ...jetstream.ErrorCode) bool {
 	return false
 }
 
-func (l Leader) classify(err error) error {
+// Classify gives a failure of the library its code.
+func (l Leader) Classify(err error) error {
 	switch {
 	case hasCode(err, jetstream.JSErrCodeStreamNotFound):
 		return fmt.Errorf("stream %s %w", l.Stream, ErrNoStream)

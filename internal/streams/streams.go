@@ -29,12 +29,44 @@ const ProgressPrefix = "sandstate.progress."
 // LogPrefix is followed by an address in the subjects of the log.
 const LogPrefix = "sandstate.log."
 
+// Seals is the stream of the audit trail's signatures.
+const Seals = "SANDSTATE_AUDIT"
+
+// SealPrefix is followed by a namespace in the subjects of [Seals].
+const SealPrefix = "sandstate.seal."
+
+// FeedMark is where projectors keep the feed's position.
+const FeedMark = ProgressPrefix + "feed"
+
+// Restoring is the key in the log's metadata that names a backup, until that is restored.
+const Restoring = "sandstate.restoring"
+
+// ErrRestoring is the error of [CheckWhole].
+var ErrRestoring = schemas.Errorf(schemas.CodeConflict, "a restore into this NATS has not finished: wait for it, or run `sandstate restore` again")
+
+// CheckWhole refuses a log that holds only a part of a backup, which would pass for older state.
+func CheckWhole(log *jetstream.StreamInfo) error {
+	if log.Config.Metadata[Restoring] != "" {
+		return ErrRestoring
+	}
+	return nil
+}
+
+// LogConfig is that of a new log.
+func LogConfig(replicas int) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: schemas.LogStream, Description: "sandstate: every event, kept for good",
+		Subjects: []string{LogPrefix + ">"}, Replicas: replicas,
+		DenyDelete: true, DenyPurge: true, AllowDirect: true, Discard: jetstream.DiscardNew,
+	}
+}
+
 // Create makes every stream, or sets the replicas of those that exist.
 // Settings that an operator added are kept.
 func Create(ctx context.Context, js jetstream.JetStream, replicas int) error {
-	for _, cfg := range []jetstream.StreamConfig{{
-		Name: schemas.LogStream, Description: "sandstate: every event, kept for good",
-		Subjects:   []string{LogPrefix + ">"},
+	for _, cfg := range []jetstream.StreamConfig{LogConfig(replicas), {
+		Name: Seals, Description: "sandstate: the signatures of the audit trail",
+		Subjects:   []string{SealPrefix + "*"},
 		DenyDelete: true, DenyPurge: true, AllowDirect: true, Discard: jetstream.DiscardNew,
 	}, {
 		Name: schemas.FeedStream, Description: "sandstate: committed events, for subscribers",

@@ -39,7 +39,7 @@ func (l Leader) Tail(ctx context.Context, after uint64) (*Tail, error) {
 	}
 	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(2*tailMessages, 4*tailBytes))
 	if err != nil {
-		return nil, l.classify(err)
+		return nil, l.Classify(err)
 	}
 	return &Tail{leader: l, consumer: consumer, messages: messages, position: after}, nil
 }
@@ -54,11 +54,11 @@ func (t *Tail) Next(ctx context.Context) ([]*Message, error) {
 		if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) {
 			break
 		} else if err != nil {
-			return nil, t.leader.classify(err)
+			return nil, t.leader.Classify(err)
 		}
 		meta, err := msg.Metadata()
 		if err != nil {
-			return nil, t.leader.classify(err)
+			return nil, t.leader.Classify(err)
 		}
 		if batch, err = t.fill(ctx, batch, meta.Sequence.Stream-1); err != nil {
 			return nil, err
@@ -100,7 +100,7 @@ func (t *Tail) checkIdle(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, attempt)
 	defer cancel()
 	if _, err := t.consumer.Info(ctx); err != nil {
-		return t.leader.classify(err)
+		return t.leader.Classify(err)
 	}
 	info, err := t.leader.Info(ctx)
 	if err != nil {
@@ -115,11 +115,14 @@ func (t *Tail) checkIdle(ctx context.Context) error {
 		return err
 	}
 	if m != nil {
-		return t.leader.classify(errors.New("its consumer has stalled"))
+		return t.leader.Classify(errors.New("its consumer has stalled"))
 	}
 	t.Holes, t.position, t.overdue = t.Holes+info.State.LastSeq-t.position, info.State.LastSeq, false
 	return nil
 }
+
+// Position is the last sequence that has been returned or passed over.
+func (t *Tail) Position() uint64 { return t.position }
 
 // Close ends the consumer.
 func (t *Tail) Close(ctx context.Context) {

@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/synadia-io/orbit.go/natscontext"
 
+	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -26,6 +27,9 @@ const reconnectWait = 100 * time.Millisecond
 // variable, and those come before the context.
 type Target struct {
 	Server, Creds, Context string
+	NKey, Cert, Key, CA    string
+	TLSFirst               bool
+	InboxPrefix            string
 }
 
 // Dial connects for one command. The first attempt must succeed; from then on
@@ -48,11 +52,28 @@ func (t Target) Dial(name string, opts ...nats.Option) (*nats.Conn, error) {
 	return conn, nil
 }
 
+// DialNamespace is like Dial. Unless an inbox has been chosen, it takes its replies
+// in the namespace's own, if the user is allowed to.
+func (t Target) DialNamespace(name, namespace string) (*nats.Conn, error) {
+	conn, err := t.Dial(name)
+	if err != nil || conn.Opts.InboxPrefix != "" {
+		return conn, err
+	}
+	prefix := schemas.InboxPrefix(namespace)
+	if probe, err := conn.SubscribeSync(prefix + ".probe"); err == nil {
+		if conn.Flush() == nil && !errors.Is(conn.LastError(), nats.ErrPermissionViolation) {
+			conn.Opts.InboxPrefix = prefix
+		}
+		_ = probe.Unsubscribe() // a broken connection shows at the first command
+	}
+	return conn, nil
+}
+
 func (t Target) credentials() []nats.Option {
 	var opts []nats.Option
 	if creds := cmp.Or(t.Creds, os.Getenv("NATS_CREDS")); creds != "" {
 		opts = append(opts, withoutLogin, nats.UserCredentials(creds))
-	} else if file := os.Getenv("NATS_NKEY"); file != "" {
+	} else if file := cmp.Or(t.NKey, os.Getenv("NATS_NKEY")); file != "" {
 		opts = append(opts, withoutLogin, func(o *nats.Options) error {
 			option, err := nats.NkeyOptionFromSeed(file)
 			if err != nil {
@@ -65,11 +86,17 @@ func (t Target) credentials() []nats.Option {
 	} else if token := cmp.Or(os.Getenv("NATS_TOKEN"), user); token != "" {
 		opts = append(opts, withoutLogin, nats.Token(token))
 	}
-	if cert := os.Getenv("NATS_CERT"); cert != "" {
-		opts = append(opts, nats.ClientCert(cert, os.Getenv("NATS_KEY")))
+	if cert, key := cmp.Or(t.Cert, os.Getenv("NATS_CERT")), cmp.Or(t.Key, os.Getenv("NATS_KEY")); cert != "" || key != "" {
+		opts = append(opts, nats.ClientCert(cmp.Or(cert, key), cmp.Or(key, cert))) // one file may hold both
 	}
-	if ca := os.Getenv("NATS_CA"); ca != "" {
+	if ca := cmp.Or(t.CA, os.Getenv("NATS_CA")); ca != "" {
 		opts = append(opts, nats.RootCAs(ca))
+	}
+	if t.TLSFirst {
+		opts = append(opts, nats.TLSHandshakeFirst())
+	}
+	if t.InboxPrefix != "" {
+		opts = append(opts, nats.CustomInboxPrefix(t.InboxPrefix))
 	}
 	return opts
 }
@@ -114,7 +141,7 @@ func explain(servers []string, err error) error {
 	_, network := errors.AsType[*net.OpError](err)
 	switch {
 	case errors.Is(err, nats.ErrAuthorization), errors.Is(err, nats.ErrAuthExpired), errors.Is(err, nats.ErrAuthRevoked):
-		return schemas.Errorf(schemas.CodeInvalid, "NATS at %s refused the login (%v): give --creds, NATS_CREDS or --context", where, err)
+		return schemas.Errorf(schemas.CodeInvalid, "NATS at %s refused the login (%v): give --creds, --nkey, NATS_USER and NATS_PASSWORD, or --context", where, err)
 	case network, errors.Is(err, nats.ErrNoServers):
 		return schemas.Errorf(schemas.CodeUnavailable,
 			"no NATS server answers at %s (%v): start everything with `sandstate dev`, or name a server with --server or NATS_URL", where, err)
@@ -147,8 +174,10 @@ func Missing(ctx context.Context, conn *nats.Conn) error {
 	if err != nil {
 		return err
 	}
-	_, err = js.Stream(ctx, schemas.LogStream)
+	log, err := js.Stream(ctx, schemas.LogStream)
 	switch {
+	case err == nil:
+		return streams.CheckWhole(log.CachedInfo())
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		return schemas.Errorf(schemas.CodeUnavailable, "NATS has none of sandstate's streams: run `sandstate init`, and then start a host with `sandstate host`")
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):

@@ -86,12 +86,32 @@ func State(w io.Writer, s schemas.Sandbox) error {
 func Hosts(w io.Writer, list []schemas.Host) error {
 	rows := [][]string{{"NAME", "STATE", "SANDBOXES", "MEMORY", "CPUS", "ARCH", "VMM", "ACCEL", "AGE"}}
 	for _, h := range list {
+		if h.Drained {
+			h.State += ",drained"
+		}
 		rows = append(rows, []string{
 			h.Name, h.State, strconv.Itoa(h.Sandboxes), h.MemoryUsed.String() + "/" + h.Memory.String(), strconv.Itoa(h.CPUs),
 			h.Platform.Arch, strings.TrimSpace(h.Platform.VMM + " " + h.Platform.Version), h.Platform.Accel, age(h.StartedAt),
 		})
 	}
 	return Table(w, rows)
+}
+
+// Drain writes what became of each sandbox, and then of the host.
+func Drain(w io.Writer, d schemas.Drain) error {
+	var lines []string
+	for _, key := range d.Moved {
+		lines = append(lines, Clean(key)+" has moved")
+	}
+	for _, key := range d.Paused {
+		lines = append(lines, Clean(key)+" is paused, since no other host could take it")
+	}
+	state := " takes sandboxes"
+	if d.Drained {
+		state = " is drained"
+	}
+	_, err := io.WriteString(w, strings.Join(append(lines, "host "+Clean(d.Host)+state), "\n")+"\n")
+	return err
 }
 
 // Processes writes a row for each process.

@@ -67,6 +67,7 @@ var sandboxEvents = []eventType{
 	{schemas.EventVolumeAttached, []string{"spec", "snapshot"}},
 	{schemas.EventVolumeDetached, []string{"volume", "spec", "pin"}},
 	{schemas.EventVolumeGrown, []string{"volume", "snapshot"}},
+	{schemas.EventRestored, []string{"detail"}},
 	// The damage may have taken the sandbox's size with it.
 	{schemas.EventReset, []string{"from", "to", "reason", "detail", "labels"}},
 }
@@ -85,6 +86,15 @@ var volumeEvents = []eventType{
 	{schemas.EventGrown, nil},
 	{schemas.EventDeleted, nil},
 	{schemas.EventReset, []string{"detail"}},
+}
+
+var hostEvents = []eventType{{schemas.EventDrained, nil}, {schemas.EventUndrained, nil}, {schemas.EventReset, []string{"detail"}}}
+
+var quotaEvents = []eventType{
+	{schemas.EventConfigured, []string{"limits"}},
+	{schemas.EventAdmitted, []string{"admitted"}},
+	{schemas.EventMeasured, []string{"stored"}},
+	{schemas.EventReset, []string{"limits", "detail"}},
 }
 
 var runEvents = []eventType{

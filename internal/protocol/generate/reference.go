@@ -16,6 +16,7 @@ const introduction = "<!-- Written by `go generate ./schemas`. Edit the Go types
 
 A command is a JSON object sent to 'sandstate.cmd.<ns>.<kind>.<name>.<verb>', or to 'sandstate.cmd.<ns>.<kind>.list'.
 An empty body means defaults. An unknown field is refused, while a later release may add fields to replies and events.
+An operator's verbs go to the namespace '_system', which takes no others.
 Keyed verbs honour an 'Idempotency-Key' header, and the others are harmless to repeat. Any verb can reply with an
 [error](#error). Each document has a JSON Schema in [schemas/json](../schemas/json).
 
@@ -35,9 +36,9 @@ func (p *page) printf(format string, args ...any) { _, _ = fmt.Fprintf(&p.Buffer
 
 func reference(all map[string]*schema) []byte {
 	p := &page{}
-	p.printf("%s\n| Verb | Does | Reply | Keyed |\n|---|---|---|---|\n", strings.ReplaceAll(introduction, "'", "`"))
+	p.printf("%s\n| Verb | Does | Reply | Keyed | Operator |\n|---|---|---|---|---|\n", strings.ReplaceAll(introduction, "'", "`"))
 	for _, v := range protocol.Verbs {
-		p.printf("| [%s %s](#%[1]s-%[2]s) | %s | %s | %s |\n", v.Kind, v.Name, v.Doc, link(v.Reply), yes(v.Keyed))
+		p.printf("| [%s %s](#%[1]s-%[2]s) | %s | %s | %s | %s |\n", v.Kind, v.Name, v.Doc, link(v.Reply), yes(v.Keyed), yes(v.Operator))
 	}
 	p.printf("\n## Requests\n")
 	for _, v := range protocol.Verbs {
@@ -73,6 +74,8 @@ func reference(all map[string]*schema) []byte {
 	p.table(all["store.event.json"].Properties["data"], "Always")
 	p.printf("\n## Drive events\n")
 	p.table(all["drive.event.json"].Properties["data"], "Always")
+	p.printf("\n## Host events\n")
+	p.table(all["host.event.json"].Properties["data"], "Always")
 	return p.Bytes()
 }
 

@@ -47,6 +47,9 @@ func allSchemas() (map[string]*schema, error) {
 		"store.event.json":   {reflect.TypeFor[envelope[schemas.StoreEvent]](), outbound, "An event of a store"},
 		"drive.json":         {reflect.TypeFor[schemas.Drive](), outbound, "A value in the KV bucket " + schemas.DriveBucket},
 		"drive.event.json":   {reflect.TypeFor[envelope[schemas.DriveEvent]](), outbound, "An event of a drive"},
+		"host.event.json":    {reflect.TypeFor[envelope[schemas.HostEvent]](), outbound, "An event of a host"},
+		"quota.event.json":   {reflect.TypeFor[envelope[schemas.QuotaEvent]](), outbound, "An event of a quota"},
+		"backup.event.json":  {reflect.TypeFor[envelope[schemas.BackupEvent]](), outbound, "The event of a restore"},
 		"image.event.json":   {reflect.TypeFor[envelope[schemas.ImageEvent]](), outbound, "An event of an image"},
 	}
 	for _, v := range protocol.Verbs {
@@ -69,6 +72,9 @@ func allSchemas() (map[string]*schema, error) {
 	describeEvent(all["run.event.json"], schemas.KindRun, runEvents)
 	describeEvent(all["store.event.json"], schemas.KindStore, storeEvents)
 	describeEvent(all["drive.event.json"], schemas.KindDrive, driveEvents)
+	describeEvent(all["host.event.json"], schemas.KindHost, hostEvents)
+	describeEvent(all["quota.event.json"], schemas.KindQuota, quotaEvents)
+	describeEvent(all["backup.event.json"], schemas.KindBackup, []eventType{{schemas.EventRestored, nil}})
 	return all, nil
 }
 

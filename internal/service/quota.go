@@ -1,0 +1,57 @@
+package service
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/schemas"
+)
+
+// storing lists, by kind, the verbs that a namespace loses while it stores more than its quota.
+var storing = map[string][]string{
+	schemas.KindSandbox: {schemas.VerbCreate, schemas.VerbExec, schemas.VerbWrite, schemas.VerbCheckpoint, schemas.VerbFork},
+	schemas.KindImage:   {schemas.VerbCommit, schemas.VerbImport, schemas.VerbUpload},
+	schemas.KindVolume:  {schemas.VerbCreate},
+	schemas.KindStore:   {schemas.VerbPut, schemas.VerbAppend},
+	schemas.KindDrive:   {schemas.VerbCreate, schemas.VerbWrite},
+	schemas.KindRun:     {schemas.VerbStart, schemas.VerbFork},
+}
+
+// checkRoom lets a retry through, which is owed its first outcome.
+func (n *Node) checkRoom(ctx context.Context, c *command) error {
+	if c.forwarded || !slices.Contains(storing[c.address.Kind], c.verb) {
+		return nil
+	}
+	if err := n.Quotas.CheckRoom(ctx, c.address.Namespace); err != nil && !n.leftEvent(c) {
+		return err
+	}
+	return nil
+}
+
+func (n *Node) tryQuota(ctx context.Context, c *command) (any, error) {
+	namespace := c.address.Namespace
+	if req, set := c.request.(*schemas.QuotaRequest); set {
+		if err := n.setQuota(ctx, c, *req); err != nil {
+			return nil, again(err)
+		}
+		namespace = c.address.Name
+	}
+	q, err := n.Quotas.Describe(ctx, namespace)
+	return q, again(err)
+}
+
+func (n *Node) setQuota(ctx context.Context, c *command, req schemas.QuotaRequest) error {
+	v, damage, err := salvage(ctx, n.Quotas.Log, c.address)
+	if err != nil {
+		return err
+	}
+	if _, settled, err := firstUse(ctx, n.Quotas.Log, v.State.Keys, c); settled {
+		return err
+	}
+	e := events.Event{Type: schemas.EventConfigured, RequestID: c.requestID, Actor: c.actor}
+	if damage != "" {
+		e.Type = schemas.EventReset
+	}
+	return n.Quotas.Append(ctx, v, e, schemas.QuotaEvent{Limits: v.State.Changed(req), Detail: damage, Key: c.cause().Key})
+}
