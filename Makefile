@@ -6,7 +6,7 @@ lint_dir ?= $(CURDIR)/.tools/golangci-lint-$(GOLANGCI)
 
 PREFIX ?= /usr/local
 
-.PHONY: build install packages setup run demo test test-long test-firecracker test-packages test-guest lint lint-main lint-temporal bench
+.PHONY: build install deb packages setup run demo test test-long test-firecracker test-packages test-guest lint lint-main lint-temporal bench chaos fuzz
 
 # The guest agent is PID 1 of a VM that may have no C library.
 build:
@@ -15,6 +15,9 @@ build:
 
 install: build
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" bin/sandstate bin/sandstate-guest
+
+deb: build
+	scripts/build-deb.sh
 
 packages:
 	@scripts/install-packages.sh
@@ -30,11 +33,14 @@ demo: setup
 
 # Instrumented, compression alone would make a boot take ten times as long.
 # lint has run vet by then.
-race := -race -vet=off -gcflags=all=-dwarf=false -gcflags=github.com/klauspost/compress/...=-race=false
+race := -race -vet=off -exec 'env GOGC=100' -gcflags=github.com/klauspost/compress/...=-race=false
 
-# The end-to-end suite runs by itself, since its VMs want the cores.
 test: SHORT := -short
+# Compiling is half of a first run. These have every step share its results, and collect less often.
+test test-long: export GOFLAGS := $(shell go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false
+test test-long: export GOGC := 300
 test-long: PACKAGES := test-long
+# The end-to-end suite runs by itself, since its VMs want the cores.
 test test-long: test-packages
 	go build -o .tools/setup/ ./cmd/sandstate
 	@$(MAKE) --no-print-directory -j3 test-guest lint-main lint-temporal $(if $(SHORT),,$(nats_dir)/nats)
@@ -48,6 +54,18 @@ test-guest:
 
 test-packages:
 	@scripts/install-packages.sh $(or $(PACKAGES),test)
+
+SEED ?= 1
+FAULTS ?= 200
+STEPS ?= 5000
+chaos: packages
+	go test -v -count 1 -timeout 12h -run '^TestChaos$$' ./test -chaos.seed $(SEED) -chaos.faults $(FAULTS) -chaos.steps $(STEPS)
+
+FUZZTIME ?= 30s
+fuzz:
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit; \
+	done
 
 # Needs firecracker and jailer on PATH. Without KVM or root it uses an emulated host.
 test-firecracker: packages

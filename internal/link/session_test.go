@@ -7,9 +7,12 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/sandstate/sandstate/internal/fuzztest"
 )
 
 func TestFrameFormatIsFixed(t *testing.T) {
@@ -103,7 +106,7 @@ func impersonate(conn net.Conn, frames []frame) {
 
 func FuzzAnyBytesStayBoundedAndResynchronise(f *testing.F) {
 	reply := frame{kind: kindReply, stream: 1, seq: 1, size: 2, payload: []byte{escape, escape}}.appendTo(nil)
-	f.Add(reply)
+	fuzztest.Seed(f, 300, reply, slices.Concat(reply, reply))
 	f.Add(reply[:len(reply)-1])
 	f.Add(lookalike)
 	f.Add([]byte{escape})

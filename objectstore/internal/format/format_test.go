@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/sandstate/sandstate/internal/fuzztest"
 )
 
 func sampleIndex() *Index {
@@ -48,6 +50,9 @@ func FuzzAnAcceptedIndexHasAFrameForEveryPage(f *testing.F) {
 	body := sampleIndex().Encode()
 	for n := range len(body) + 1 {
 		f.Add(body[:n], uint8(1))
+	}
+	for _, changed := range fuzztest.Mutations(1000, body) {
+		f.Add(changed, uint8(1))
 	}
 	f.Fuzz(func(t *testing.T, body []byte, frames uint8) {
 		x, err := DecodeIndex(body, int(frames))
