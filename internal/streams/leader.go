@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -152,7 +153,13 @@ func (l Leader) Append(ctx context.Context, msg *nats.Msg) error {
 func (l Leader) publish(ctx context.Context, msg *nats.Msg, guard ...jetstream.PublishOpt) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, attempt)
 	defer cancel()
-	ack, err := l.JS.PublishMsg(ctx, msg, append(guard, jetstream.WithRetryAttempts(0))...)
+	guard = append(guard, jetstream.WithRetryAttempts(0))
+	ack, err := l.JS.PublishMsg(ctx, msg, guard...)
+	// A cluster counts a write as under way until just after it has acknowledged it, so
+	// the rival may be the caller's own last message.
+	for pause := time.Millisecond; hasCode(err, errCodeWrongLastInFlight) && pause < attempt/4 && wait.For(ctx, pause); pause *= 2 {
+		ack, err = l.JS.PublishMsg(ctx, msg, guard...)
+	}
 	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence, errCodeWrongLastInFlight) {
 		conflict := &Conflict{Settled: !hasCode(err, errCodeWrongLastInFlight)}
 		if e, ok := errors.AsType[*jetstream.APIError](err); ok {
