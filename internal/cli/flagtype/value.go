@@ -14,9 +14,9 @@ import (
 )
 
 // JSON reads an argument that is JSON, or "-" for stdin, or @FILE. Text that no JSON
-// begins like is a string, since a shell takes the quotes off "yes".
+// begins like is a string, since a shell takes the quotes off "yes". A .json file has to be JSON.
 func JSON(arg string, stdin io.Reader) (schemas.Value, error) {
-	data := []byte(arg)
+	data, mustBeJSON := []byte(arg), strings.HasPrefix(arg, "@") && strings.HasSuffix(strings.ToLower(arg), ".json")
 	if path, isFile := strings.CutPrefix(arg, "@"); isFile {
 		f, err := os.Open(path)
 		if err != nil {
@@ -44,7 +44,7 @@ func JSON(arg string, stdin io.Reader) (schemas.Value, error) {
 		return data, nil
 	case slices.Contains([]string{"true", "false", "null"}, strings.ToLower(text)):
 		return bytes.ToLower(data), nil
-	case strings.IndexAny(text, `{["'“‘`) != 0:
+	case !mustBeJSON && strings.IndexAny(text, `{["'“‘`) != 0:
 		return protocol.Marshal(text)
 	}
 	return nil, schemas.Errorf(schemas.CodeInvalid, `the value is not JSON: %v; write it like '{"ok":true}' or '"some text"'`, json.Unmarshal(data, new(any)))

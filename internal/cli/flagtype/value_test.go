@@ -37,3 +37,12 @@ func TestTextThatIsMistakenForJSONOrAFileIsToldHowToQuoteIt(t *testing.T) {
 		require.ErrorContains(t, err, `'"some text"'`)
 	}
 }
+
+func TestAJSONFileIsNeverTakenForText(t *testing.T) {
+	for name, want := range map[string]schemas.Code{"value.JSON": schemas.CodeInvalid, "notes.txt": ""} {
+		path := filepath.Join(t.TempDir(), name)
+		require.NoError(t, os.WriteFile(path, []byte("// exported\n{}"), 0o600))
+		_, err := flagtype.JSON("@"+path, nil)
+		require.Equal(t, want, schemas.CodeOf(err), name)
+	}
+}
