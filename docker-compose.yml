@@ -29,8 +29,10 @@ x-daemon: &daemon
 
 x-host: &host
   <<: *daemon
-  # For FUSE, for KVM if the machine has it, and to jail each VMM.
-  privileged: true
+  # A host mounts FUSE.
+  cap_add: [SYS_ADMIN]
+  security_opt: ["apparmor=unconfined"]
+  devices: [/dev/fuse, "${SANDSTATE_KVM:-/dev/null}"]
   # A host pauses its sandboxes before it stops.
   stop_grace_period: 10m
 
@@ -68,7 +70,8 @@ services:
     <<: *base
     restart: "no"
     # Building the image base mounts file systems.
-    privileged: true
+    cap_add: [SYS_ADMIN]
+    security_opt: ["apparmor=unconfined"]
     environment: { IMAGES: "${SANDSTATE_IMAGES:-base,tiny}" }
     command: [sh, -ec, 'sandstate setup --images "$$IMAGES"; sandstate init --replicas 3 --images "$$IMAGES"']
     volumes: ["secrets:/secrets:ro", "cache:/root/.cache"]
