@@ -80,12 +80,12 @@ func (c *chaos) token() string { return fmt.Sprint("t", c.tokens.Add(1)) }
 func (c *chaos) settle(do func(key callOption) error) error {
 	key, began := client.IdempotencyKey(c.token()), time.Now()
 	for {
-		switch err := do(key); schemas.CodeOf(err) {
-		case schemas.CodeUnavailable, schemas.CodeStorageFull, schemas.CodeNoCapacity:
-			if time.Since(began) > patience || !wait.For(c.work, 250*time.Millisecond) {
-				return err
-			}
-		default:
+		err := do(key)
+		code := schemas.CodeOf(err)
+		// A start whose VMM is killed fails, and leaves the sandbox as it was.
+		passing := code == schemas.CodeInternal && strings.Contains(err.Error(), "signal: killed") ||
+			slices.Contains([]schemas.Code{schemas.CodeUnavailable, schemas.CodeStorageFull, schemas.CodeNoCapacity}, code)
+		if !passing || time.Since(began) > patience || !wait.For(c.work, 250*time.Millisecond) {
 			return err
 		}
 	}
@@ -132,15 +132,9 @@ func (c *chaos) insist(s *client.Sandbox, script string) (stdout string) {
 	return stdout
 }
 
-// boot creates a sandbox. One whose VM is killed as it boots is deleted again, and is asked for anew.
 func (c *chaos) boot(name string, req schemas.CreateRequest) *client.Sandbox {
 	s := c.client.Sandbox(name)
-	for tries := 0; c.work.Err() == nil; tries++ {
-		allowed := []schemas.Code{schemas.CodeInternal, schemas.CodeInterrupted}
-		if c.must("create", func(key callOption) error { return failureOf(s.Create(c.work, small(req), key)) }, allowed[:min(2, 3-tries)]...) {
-			break
-		}
-	}
+	c.must("create", func(key callOption) error { return failureOf(s.Create(c.work, small(req), key)) })
 	return s
 }
 

@@ -14,7 +14,8 @@ import (
 func TestAMoveAndADrainTakeProcessesAlong(t *testing.T) {
 	skipIfShort(t)
 	eachSize(t, func(t *testing.T, w *world) {
-		a, b := w.host("a"), w.host("b")
+		// With the most room, b would be its own best destination when it is drained.
+		a, b := w.host("a", "--memory", "1g"), w.host("b", "--memory", "1t")
 		w.host("small", "--memory", "128MiB")
 		box := w.create("web", schemas.CreateRequest{Host: "a"})
 		box.startCounter()
@@ -40,7 +41,9 @@ func TestAMoveAndADrainTakeProcessesAlong(t *testing.T) {
 		w.must("move", "web", "--host", "b")
 		require.Len(t, box.eventsOf(schemas.EventPaused), 1)
 
+		busy := w.create("busy", schemas.CreateRequest{Host: "a"})
 		reply := w.request("sandstate.cmd._system.host.b.drain", "")
+		busy.remove()
 		require.NoError(t, schematest.ValidateReply(schemas.KindHost, schemas.VerbDrain, reply.Data))
 		require.Equal(t, schemas.Drain{Host: "b", Drained: true, Moved: []string{"default.web"}}, decode[schemas.Drain](t, reply))
 		require.Equal(t, "a", box.get().Host)

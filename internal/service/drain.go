@@ -152,7 +152,9 @@ func (n *Node) sendAway(ctx context.Context, c *command, address schemas.Address
 		return false, errors.Join(n.Owner.Evict(ctx, address, v.State), owner.ErrMoved)
 	}
 	var destination string
-	if hosts, err := v.State.Elsewhere(n.self.Platform).Place(n.Lease.Peers.Hosts()); err == nil && hosts[0].Name != n.self.Name {
+	// The picture of the leases may not show this host's own drain yet.
+	others := slices.DeleteFunc(n.Lease.Peers.Hosts(), func(h schemas.Host) bool { return h.Name == n.self.Name })
+	if hosts, err := v.State.Elsewhere(n.self.Platform).Place(others); err == nil {
 		destination = hosts[0].Name
 	}
 	if err := n.Owner.Leave(ctx, address, c.cause().Unkeyed(), destination); err != nil || destination == "" {
