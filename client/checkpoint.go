@@ -33,6 +33,12 @@ func (s *Sandbox) Rollback(ctx context.Context, req schemas.RollbackRequest, opt
 	return call[schemas.Rollback](ctx, s.exchange(), s.command(schemas.VerbRollback, req).changing(opts))
 }
 
+// Recall takes the sandbox to a snapshot that a [Store.Batch] has kept. It is a rollback
+// if the sandbox exists, and otherwise makes it.
+func (s *Sandbox) Recall(ctx context.Context, req schemas.RecallRequest, opts ...CallOption) (schemas.Rollback, error) {
+	return call[schemas.Rollback](ctx, s.exchange(), s.command(schemas.VerbRecall, req).changing(opts))
+}
+
 // Diff yields the files that differ between a checkpoint and the present. The
 // paths are the guest's, and may hold any character. An error is the last thing
 // that it yields.

@@ -70,6 +70,11 @@ func (s *Store) Delete(ctx context.Context, req schemas.StoreDeleteRequest, opts
 	return s.calls().Delete(ctx, keyOf(opts), req)
 }
 
+// Batch makes several writes at once, or none. A failed requirement is [schemas.CodeConflict].
+func (s *Store) Batch(ctx context.Context, req schemas.StoreBatchRequest, opts ...CallOption) (schemas.StoreBatch, error) {
+	return call[schemas.StoreBatch](ctx, s.exchange(), s.command(schemas.VerbBatch, req).changing(opts))
+}
+
 // Info returns the store's state.
 func (s *Store) Info(ctx context.Context) (schemas.Store, error) {
 	return call[schemas.Store](ctx, s.exchange(), s.command(schemas.VerbInfo, schemas.Empty{}))

@@ -10,12 +10,14 @@ const (
 	CheckpointAuto = "auto"
 	// CheckpointUndo is the state that a rollback left. The newest ten stay.
 	CheckpointUndo = "undo"
+	// CheckpointRecalled was kept by a store. The newest ten stay.
+	CheckpointRecalled = "recalled"
 )
 
 // Checkpoint is a snapshot that a sandbox retains.
 type Checkpoint struct {
 	Name     string        `json:"name"`
-	Kind     string        `json:"kind" jsonschema:"named, auto or undo"`
+	Kind     string        `json:"kind" jsonschema:"named, auto, undo or recalled"`
 	Comment  string        `json:"comment,omitempty"`
 	Parent   string        `json:"parent,omitempty" jsonschema:"the nearest retained checkpoint that it descends from"`
 	Sequence uint64        `json:"sequence" jsonschema:"of the event that made it"`
@@ -60,7 +62,7 @@ type RollbackRequest struct {
 // Rollback is the sandbox after a rollback, and how that went.
 type Rollback struct {
 	Sandbox
-	Checkpoint string `json:"checkpoint" jsonschema:"where it went"`
+	Checkpoint string `json:"checkpoint" jsonschema:"where it went; empty, like undo, if a recall has made the sandbox"`
 	Undo       string `json:"undo" jsonschema:"the checkpoint of the state that it left"`
 	Boot       string `json:"boot" jsonschema:"memory; or cold, which ends every process, and detail says why"`
 }

@@ -184,8 +184,12 @@ type Key struct {
 // CheckpointEvent is what an event says of a checkpoint.
 type CheckpointEvent struct {
 	Name    string `json:"name"`
-	Kind    string `json:"kind,omitempty" jsonschema:"named or undo, if this event makes it"`
+	Kind    string `json:"kind,omitempty" jsonschema:"named, undo or recalled, if this event makes it"`
 	Comment string `json:"comment,omitempty"`
+
+	Snapshot *Snapshot `json:"snapshot,omitempty" jsonschema:"of one that is recalled"`
+	Shape    *Shape    `json:"shape,omitempty" jsonschema:"what its memory needs, if the sandbox has another"`
+	Base     uint64    `json:"base,omitempty" jsonschema:"above every epoch and process number in its memory"`
 }
 
 // Pin keeps a snapshot from collection while something else is made of it.

@@ -52,16 +52,17 @@ type StoreList struct {
 
 // StoreEntry is a key, one of its versions, or an item of its list.
 type StoreEntry struct {
-	Key       string    `json:"key"`
-	Type      string    `json:"type" jsonschema:"value, list, item or deleted"`
-	Revision  uint64    `json:"revision" jsonschema:"the sequence of the event that wrote it"`
-	Size      int64     `json:"size" jsonschema:"bytes in the value or the item"`
-	Length    int64     `json:"length,omitempty" jsonschema:"items in the list"`
-	Index     *int64    `json:"index,omitempty" jsonschema:"of an item, from 0"`
-	UpdatedAt time.Time `json:"updated_at"`
-	ExpiresAt time.Time `json:"expires_at,omitzero"`
-	Actor     string    `json:"actor,omitempty"`
-	Sandbox   *Writer   `json:"sandbox,omitempty" jsonschema:"set if it was written from inside a sandbox"`
+	Key        string    `json:"key"`
+	Type       string    `json:"type" jsonschema:"value, list, item or deleted"`
+	Revision   uint64    `json:"revision" jsonschema:"the sequence of the event that wrote it"`
+	Size       int64     `json:"size" jsonschema:"bytes in the value or the item"`
+	Length     int64     `json:"length,omitempty" jsonschema:"items in the list"`
+	Index      *int64    `json:"index,omitempty" jsonschema:"of an item, from 0"`
+	UpdatedAt  time.Time `json:"updated_at"`
+	ExpiresAt  time.Time `json:"expires_at,omitzero"`
+	Actor      string    `json:"actor,omitempty"`
+	Sandbox    *Writer   `json:"sandbox,omitempty" jsonschema:"set if it was written from inside a sandbox"`
+	SnapshotOf *Origin   `json:"snapshot_of,omitempty" jsonschema:"set if the value keeps a snapshot, of this sandbox"`
 
 	Value       *string `json:"value,omitempty"`
 	ValueBase64 []byte  `json:"value_base64,omitempty" jsonschema:"instead of value, if the bytes are not plain text"`
@@ -152,6 +153,7 @@ type StoreDeleteRequest struct {
 // StoreEvent is the data of every store event.
 type StoreEvent struct {
 	Key       string    `json:"key,omitempty"`
+	Keys      []string  `json:"keys,omitempty" jsonschema:"those that a batch has written or deleted"`
 	Size      int64     `json:"size,omitempty" jsonschema:"bytes written"`
 	Length    int64     `json:"length,omitempty" jsonschema:"items in the list, after the event"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`

@@ -21,7 +21,7 @@ const (
 )
 
 // generated matches the names that automatic checkpoints get.
-var generated = regexp.MustCompile(`^(` + schemas.CheckpointAuto + `|` + schemas.CheckpointUndo + `)-\d+$`)
+var generated = regexp.MustCompile(`^(` + schemas.CheckpointAuto + `|` + schemas.CheckpointUndo + `|` + schemas.CheckpointRecalled + `)-\d+$`)
 
 // normalizeState is Normalize for the requests about checkpoints, forks, volumes
 // and images.
@@ -34,11 +34,9 @@ func normalizeState(v any) error {
 	case *schemas.CheckpointRemoveRequest:
 		return checkNamed("checkpoint", r.Checkpoint)
 	case *schemas.RollbackRequest:
-		r.Volumes = cmp.Or(strings.ToLower(strings.TrimSpace(r.Volumes)), schemas.VolumesKeep)
-		if r.Volumes != schemas.VolumesKeep && r.Volumes != schemas.VolumesRewind {
-			return invalid("volumes must be keep or rewind, not %.40q", r.Volumes)
-		}
-		return checkNamed("checkpoint", r.Checkpoint)
+		return cmp.Or(normalizeRewind(&r.Volumes), checkNamed("checkpoint", r.Checkpoint))
+	case *schemas.RecallRequest:
+		return cmp.Or(normalizeRewind(&r.Volumes), checkNamed(schemas.KindStore, r.Store), checkKey(r.Key))
 	case *schemas.DiffRequest:
 		return checkNamed("checkpoint", r.Checkpoint)
 	case *schemas.VerifyRequest:
@@ -59,6 +57,14 @@ func normalizeState(v any) error {
 			return schemas.Errorf(schemas.CodeTooLarge, "a volume of %v is over the limit of %v", r.Size, schemas.Size(MaxDisk))
 		}
 		r.Size = wholeMiB(r.Size)
+	}
+	return nil
+}
+
+func normalizeRewind(volumes *string) error {
+	*volumes = cmp.Or(strings.ToLower(strings.TrimSpace(*volumes)), schemas.VolumesKeep)
+	if *volumes != schemas.VolumesKeep && *volumes != schemas.VolumesRewind {
+		return invalid("volumes must be keep or rewind, not %.40q", *volumes)
 	}
 	return nil
 }

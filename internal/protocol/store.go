@@ -29,6 +29,7 @@ var storeVerbs = []Verb{
 	verb[schemas.StoreKeysRequest, schemas.StoreEntries](schemas.KindStore, schemas.VerbKeys, false, "List the keys that have a prefix, in pages."),
 	verb[schemas.StoreHistoryRequest, schemas.StoreEntries](schemas.KindStore, schemas.VerbHistory, false, "Read a key's last 64 versions, in pages."),
 	verb[schemas.StoreDeleteRequest, schemas.StoreEntry](schemas.KindStore, schemas.VerbDelete, true, "Delete a key."),
+	verb[schemas.StoreBatchRequest, schemas.StoreBatch](schemas.KindStore, schemas.VerbBatch, true, "Change several keys at once, and keep a sandbox's snapshot with one."),
 	verb[schemas.Empty, schemas.Store](schemas.KindStore, schemas.VerbInfo, false, "Read the store's state from the log."),
 	verb[schemas.PageRequest, schemas.StoreList](schemas.KindStore, schemas.VerbList, false, "List a namespace's stores, in pages."),
 	verb[schemas.EventsRequest, schemas.EventList](schemas.KindStore, schemas.VerbEvents, false, "Read its events as they are stored, in pages."),
@@ -66,6 +67,8 @@ func normalizeStore(v any) error {
 		return cmp.Or(checkKey(r.Key), normalizeLimit(&r.Limit, MaxPage))
 	case *schemas.StoreDeleteRequest:
 		return checkKey(r.Key)
+	case *schemas.StoreBatchRequest:
+		return normalizeBatch(r)
 	}
 	return nil
 }

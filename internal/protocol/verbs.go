@@ -59,6 +59,7 @@ var sandboxVerbs = []Verb{
 	verb[schemas.Empty, schemas.CheckpointList](schemas.KindSandbox, schemas.VerbCheckpoints, false, "List the checkpoints that it retains."),
 	verb[schemas.CheckpointRemoveRequest, schemas.Empty](schemas.KindSandbox, schemas.VerbRemoveCheckpoint, true, "Give up a checkpoint."),
 	verb[schemas.RollbackRequest, schemas.Rollback](schemas.KindSandbox, schemas.VerbRollback, true, "Checkpoint it, and go back to an earlier checkpoint."),
+	verb[schemas.RecallRequest, schemas.Rollback](schemas.KindSandbox, schemas.VerbRecall, true, "Go back to a snapshot that a store keeps, or be made from it."),
 	verb[schemas.DiffRequest, schemas.Diff](schemas.KindSandbox, schemas.VerbDiff, false, "List the files that have changed since a checkpoint, in pages."),
 	verb[schemas.VerifyRequest, schemas.Verification](schemas.KindSandbox, schemas.VerbVerify, true, "Check a snapshot's hashes and filesystems, and resume it in a throwaway VM."),
 	verb[schemas.ForkRequest, schemas.Fork](schemas.KindSandbox, schemas.VerbFork, true, "Start new sandboxes that carry on from it."),

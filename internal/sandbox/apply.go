@@ -39,7 +39,7 @@ func Apply(s State, e events.Event) (State, error) {
 		s = s.applyOperation(e, d)
 	case schemas.EventCreated, schemas.EventStarted, schemas.EventResumed, schemas.EventRecovered, schemas.EventCheckpointed,
 		schemas.EventPaused, schemas.EventStopped, schemas.EventDeleted,
-		schemas.EventCheckpointRemoved, schemas.EventVerified, schemas.EventForkStarted, schemas.EventForked,
+		schemas.EventCheckpointRemoved, schemas.EventCheckpointRecalled, schemas.EventVerified, schemas.EventForkStarted, schemas.EventForked,
 		schemas.EventPinned, schemas.EventUnpinned,
 		schemas.EventVolumeRequested, schemas.EventVolumeAttached, schemas.EventVolumeDetached, schemas.EventVolumeGrown:
 	case schemas.EventConfigured, schemas.EventEgressDenied, schemas.EventRestored:

@@ -32,6 +32,9 @@ func (c Change) Event(cause Cause) (events.Event, error) {
 	if d.Snapshot != nil {
 		refs = append(refs, d.Snapshot.Manifest)
 	}
+	if d.Checkpoint != nil && d.Checkpoint.Snapshot != nil {
+		refs = append(refs, d.Checkpoint.Snapshot.Manifest)
+	}
 	if d.Spec != nil {
 		refs = append(refs, d.Spec.Env)
 	}

@@ -28,6 +28,8 @@ type Checkpoint struct {
 	Verified *schemas.Verification `json:"verified,omitempty"`
 	// Shape is what its memory needs, if the sandbox has been resized since.
 	Shape *schemas.Shape `json:"shape,omitempty"`
+	// Base is above every number in its memory, if that may be another sandbox's.
+	Base uint64 `json:"base,omitempty"`
 }
 
 func (s State) findCheckpoint(match func(*Checkpoint) bool) *Checkpoint {
@@ -134,6 +136,11 @@ func (s State) applyLineage(e events.Event, d schemas.SandboxEvent, fresh bool) 
 		undos = KeepNewest
 	case e.Type == schemas.EventCheckpointRemoved && c != nil:
 		s = s.drop(s.named(c.Name))
+	case e.Type == schemas.EventCheckpointRecalled && c != nil && c.Snapshot != nil:
+		s.Checkpoints = append(slices.Clip(s.Checkpoints), &Checkpoint{
+			Sequence: e.Sequence, Name: c.Name, Kind: c.Kind, Snapshot: *c.Snapshot, Shape: c.Shape, Base: c.Base,
+		})
+		s = s.prune(schemas.CheckpointRecalled, KeepNewest, false)
 	case e.Type == schemas.EventReset:
 		s = s.applyRepair(d, fresh)
 	case d.Verification != nil:

@@ -60,7 +60,7 @@ func (d *Descent) Follow(e events.Event) error {
 		d.has = false
 	}
 	if c := after.CheckpointAt(e.Sequence); c != nil {
-		d.holds[c.Sequence] = d.has
+		d.holds[c.Sequence] = d.has && c.Kind != schemas.CheckpointRecalled // nothing shows what that one descends from
 		maps.DeleteFunc(d.holds, func(sequence uint64, _ bool) bool { return after.CheckpointAt(sequence) == nil })
 	}
 	return nil

@@ -57,9 +57,13 @@ func (s State) RollBack(target string, to Start, run bool) Change {
 	if left := s.CheckpointAt(s.Head); left != nil {
 		d.Undo = left.Name
 	}
+	if checkpoint := s.named(target); checkpoint != nil && checkpoint.Base > s.Base {
+		d.Base = checkpoint.Base
+	}
 	d.Inherited = to.carried()
 	for _, p := range s.Running {
-		if !slices.ContainsFunc(d.Inherited, func(q schemas.Inherited) bool { return q.ID == p.ID }) {
+		// Another sandbox's memory may have another process under the same id.
+		if !slices.ContainsFunc(d.Inherited, func(q schemas.Inherited) bool { return q.ID == p.ID && q.StartedAt.Equal(p.StartedAt) }) {
 			d.Interrupted = append(d.Interrupted, p.ID)
 		} else if run && !to.Snapshot.Memory {
 			d.Retried = append(d.Retried, p.ID)

@@ -110,21 +110,24 @@ func (a *attempt) gone(ctx context.Context, c *sandbox.Checkpoint) bool {
 }
 
 func (a *attempt) planRollback(ctx context.Context) (any, error) {
-	req := *a.request.(*schemas.RollbackRequest)
+	return nil, a.planRollbackTo(ctx, *a.request.(*schemas.RollbackRequest))
+}
+
+func (a *attempt) planRollbackTo(ctx context.Context, req schemas.RollbackRequest) error {
 	target, err := a.State.FindCheckpoint(req.Checkpoint)
 	switch err = cmp.Or(a.State.CheckExists(a.address.Name), err); {
 	case err != nil:
-		return nil, err
+		return err
 	case a.State.Attaching():
-		return nil, a.settleVolumes(ctx)
+		return a.settleVolumes(ctx)
 	case a.State.Status == schemas.StateRunning || a.held():
-		return nil, errNeedsHost
+		return errNeedsHost
 	}
 	err = a.rollBackAtRest(ctx, req)
 	if schemas.CodeOf(err) == schemas.CodeCorrupt && a.gone(ctx, target) {
-		return nil, owner.ErrMoved
+		return owner.ErrMoved
 	}
-	return nil, cmp.Or(again(err), owner.ErrMoved)
+	return cmp.Or(again(err), owner.ErrMoved)
 }
 
 func (a *attempt) rollBackAtRest(ctx context.Context, req schemas.RollbackRequest) error {
@@ -150,11 +153,23 @@ func (a *attempt) rollBackAtRest(ctx context.Context, req schemas.RollbackReques
 }
 
 func (a *attempt) rollBack(ctx context.Context) (any, error) {
+	return nil, a.rollBackTo(ctx, *a.request.(*schemas.RollbackRequest))
+}
+
+func (a *attempt) rollBackTo(ctx context.Context, req schemas.RollbackRequest) error {
 	_, err := a.run(ctx)
 	if err == nil {
-		err = a.Owner.RollBack(ctx, a.address, a.cause(), *a.request.(*schemas.RollbackRequest))
+		err = a.Owner.RollBack(ctx, a.address, a.cause(), req)
 	}
-	return nil, cmp.Or(err, owner.ErrMoved)
+	return cmp.Or(err, owner.ErrMoved)
+}
+
+func (a *attempt) rollbackOutcome(ctx context.Context, sequence uint64, d schemas.SandboxEvent) (any, error) {
+	if err := a.awaitRollback(ctx, sequence); err != nil {
+		return nil, err
+	}
+	then, err := a.stateAt(ctx, sequence)
+	return schemas.Rollback{Sandbox: then.Describe(a.address), Checkpoint: d.Checkpoint.Name, Undo: d.Undo, Boot: d.Boot}, err
 }
 
 // awaitRollback returns once the guest that a rollback has claimed is up, since

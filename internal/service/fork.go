@@ -135,7 +135,10 @@ func (a *attempt) planSpawn(context.Context) (any, error) {
 }
 
 func (a *attempt) spawn(ctx context.Context) (any, error) {
-	req := a.request.(*spawnRequest)
+	return a.spawnFrom(ctx, a.request.(*spawnRequest))
+}
+
+func (a *attempt) spawnFrom(ctx context.Context, req *spawnRequest) (any, error) {
 	return a.bear(ctx, func(*sandbox.Cause) (owner.Creation, error) {
 		parent := req.Parent
 		m, err := a.manifestOf(ctx, parent)

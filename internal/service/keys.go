@@ -101,10 +101,14 @@ func (a *attempt) outcome(ctx context.Context, first *sandbox.Command) (any, err
 		return nil, unreadable(first.Sequence)
 	case schemas.VerbCreate, verbSpawn:
 		if !then.Exists() {
-			return nil, schemas.Errorf(schemas.CodeInterrupted, "sandbox %q was deleted while it was being created", a.address.Name)
+			return nil, deletedAtBirth(a.address)
 		}
 	}
 	return then.Describe(a.address), nil
+}
+
+func deletedAtBirth(address schemas.Address) error {
+	return schemas.Errorf(schemas.CodeInterrupted, "sandbox %q was deleted while it was being created", address.Name)
 }
 
 func (a *attempt) stateAt(ctx context.Context, sequence uint64) (sandbox.State, error) {
@@ -128,11 +132,7 @@ func (a *attempt) outcomeInEvent(ctx context.Context, sequence uint64) (any, err
 	case a.verb == schemas.VerbFork:
 		return schemas.Fork{Children: d.Children}, nil
 	case a.verb == schemas.VerbRollback && d.Checkpoint != nil:
-		if err := a.awaitRollback(ctx, sequence); err != nil {
-			return nil, err
-		}
-		then, err := a.stateAt(ctx, sequence)
-		return schemas.Rollback{Sandbox: then.Describe(a.address), Checkpoint: d.Checkpoint.Name, Undo: d.Undo, Boot: d.Boot}, err
+		return a.rollbackOutcome(ctx, sequence, d)
 	}
 	return nil, unreadable(sequence)
 }

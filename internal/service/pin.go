@@ -39,6 +39,8 @@ type pinned struct {
 	Origin    schemas.Origin   `json:"origin"`
 	// Base is above every epoch and process number in the snapshot's memory.
 	Base uint64 `json:"base"`
+	// held, if set, fails unless the store that keeps the snapshot still does.
+	held func(context.Context) error
 }
 
 func (p pinned) address() schemas.Address {
@@ -53,7 +55,10 @@ func (n *Node) pinnedAt(ctx context.Context, address schemas.Address, sequence u
 	if d.Pin == nil || d.Spec == nil {
 		return pinned{}, unreadable(sequence)
 	}
-	p := pinned{address.Namespace, sequence, d.Pin.Snapshot, *d.Spec, schemas.Origin{Sandbox: address.Name, UID: d.UID}, d.Base + sequence}
+	p := pinned{
+		Namespace: address.Namespace, Sequence: sequence, Snapshot: d.Pin.Snapshot, Spec: *d.Spec,
+		Origin: schemas.Origin{Sandbox: address.Name, UID: d.UID}, Base: d.Base + sequence,
+	}
 	if shape := d.Pin.Shape; shape != nil {
 		p.Spec.CPUs, p.Spec.Memory, p.Spec.Disk = shape.CPUs, shape.Memory, shape.Disk
 	}
@@ -112,7 +117,9 @@ func (n *Node) conclude(ctx context.Context, c *command, p pinned, decide func(s
 
 // checkPin fails unless the pin has lasted until now.
 func (n *Node) checkPin(ctx context.Context, p pinned) error {
-	if p.Origin.Run != "" {
+	if p.held != nil {
+		return p.held(ctx)
+	} else if p.Origin.Run != "" {
 		return n.checkKept(ctx, p)
 	}
 	v, err := n.views.fresh(ctx, p.address())

@@ -5,15 +5,16 @@ import (
 	"slices"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/store"
 	"github.com/sandstate/sandstate/schemas"
 )
 
 // storing lists, by kind, the verbs that a namespace loses while it stores more than its quota.
 var storing = map[string][]string{
-	schemas.KindSandbox: {schemas.VerbCreate, schemas.VerbExec, schemas.VerbWrite, schemas.VerbCheckpoint, schemas.VerbFork},
+	schemas.KindSandbox: {schemas.VerbCreate, schemas.VerbExec, schemas.VerbWrite, schemas.VerbCheckpoint, schemas.VerbFork, schemas.VerbRecall},
 	schemas.KindImage:   {schemas.VerbCommit, schemas.VerbImport, schemas.VerbUpload},
 	schemas.KindVolume:  {schemas.VerbCreate},
-	schemas.KindStore:   {schemas.VerbPut, schemas.VerbAppend},
+	schemas.KindStore:   {schemas.VerbPut, schemas.VerbAppend, schemas.VerbBatch},
 	schemas.KindDrive:   {schemas.VerbCreate, schemas.VerbWrite},
 	schemas.KindRun:     {schemas.VerbStart, schemas.VerbFork},
 }
@@ -21,6 +22,8 @@ var storing = map[string][]string{
 // checkRoom lets a retry through, which is owed its first outcome.
 func (n *Node) checkRoom(ctx context.Context, c *command) error {
 	if c.forwarded || !slices.Contains(storing[c.address.Kind], c.verb) {
+		return nil
+	} else if batch, ok := c.request.(*schemas.StoreBatchRequest); ok && !slices.ContainsFunc(batch.Writes, store.Adds) {
 		return nil
 	}
 	if err := n.Quotas.CheckRoom(ctx, c.address.Namespace); err != nil && !n.leftEvent(c) {

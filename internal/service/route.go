@@ -95,6 +95,8 @@ func handlerOf(verb string) handler {
 		return handler{fromLog: (*attempt).removeCheckpoint}
 	case schemas.VerbRollback:
 		return handler{fromLog: (*attempt).planRollback, onHost: (*attempt).rollBack}
+	case schemas.VerbRecall:
+		return handler{fromLog: (*attempt).planRecall, onHost: (*attempt).recall, outcome: (*attempt).recallOutcome}
 	case schemas.VerbDiff:
 		return handler{fromLog: (*attempt).planDiff}
 	case schemas.VerbVerify:

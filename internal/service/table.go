@@ -65,6 +65,8 @@ func (n *Node) handleTable(ctx context.Context, c *command) (any, error) {
 		if s, err = n.tables.State(ctx, c.address); err == nil {
 			err = s.CheckExists(c.address)
 		}
+	case schemas.VerbBatch:
+		return n.batch(ctx, c, c.request.(*schemas.StoreBatchRequest))
 	case verbSweep:
 		req := c.request.(*sweepRequest)
 		return schemas.Empty{}, n.tables.Sweep(ctx, c.address, req.Now, req.Settled)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 	"time"
 
 	"github.com/sandstate/sandstate/internal/codec"
@@ -31,8 +32,14 @@ type record struct {
 	Actor      string `msgpack:"actor,omitempty"`
 	Sandbox    string `msgpack:"sandbox,omitempty"`
 	SandboxUID string `msgpack:"sandbox_uid,omitempty"`
+	// SnapshotOf and SnapshotUID name the sandbox whose snapshot the value keeps. Only the
+	// version has the [Snapshot] itself, to which the last Kept of its row's objects belong.
+	SnapshotOf  string `msgpack:"snapshot_of,omitempty"`
+	SnapshotUID string `msgpack:"snapshot_uid,omitempty"`
+	Snapshot    []byte `msgpack:"snapshot,omitempty"`
+	Kept        int    `msgpack:"kept,omitempty"`
 
-	layers []string
+	layers, kept []string
 }
 
 // name gives the keys of the rows of one of the store's keys.
@@ -65,10 +72,15 @@ func (n name) items() lsm.Range { return lsm.Prefix(n.stem + "l") }
 func (n name) all() []lsm.Range { return []lsm.Range{lsm.Only(n.head), lsm.Prefix(n.stem)} }
 
 func decode(row *lsm.Row) (*record, error) {
-	r := &record{layers: row.Objects}
+	r := &record{}
 	if err := codec.Unmarshal(row.Value, r); err != nil {
 		return nil, schemas.Errorf(schemas.CodeCorrupt, "a row of the store is damaged: %v", err)
 	}
+	own := len(row.Objects) - r.Kept
+	if own < 0 || r.Kept < 0 {
+		return nil, schemas.Errorf(schemas.CodeCorrupt, "a row of the store lacks objects")
+	}
+	r.layers, r.kept = row.Objects[:own], row.Objects[own:]
 	return r, nil
 }
 
@@ -91,7 +103,7 @@ func (n name) last(ctx context.Context, v *table.View) (*record, error) {
 
 func (r record) row(key string) *lsm.Row {
 	value, _ := codec.Marshal(r) // a record always encodes
-	return &lsm.Row{Key: key, Value: value, Objects: r.layers}
+	return &lsm.Row{Key: key, Value: value, Objects: slices.Concat(r.layers, r.kept)}
 }
 
 func (r record) with(c content.Content) record {
@@ -119,6 +131,9 @@ func (r *record) describe(key string) schemas.StoreEntry {
 	}
 	if r.Sandbox != "" {
 		e.Sandbox = &schemas.Writer{Name: r.Sandbox, UID: r.SandboxUID}
+	}
+	if r.SnapshotOf != "" {
+		e.SnapshotOf = &schemas.Origin{Sandbox: r.SnapshotOf, UID: r.SnapshotUID}
 	}
 	return e
 }

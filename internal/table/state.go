@@ -32,7 +32,7 @@ type State struct {
 
 var eventTypes = []string{
 	schemas.EventCreated, schemas.EventIndexed, schemas.EventSwept, schemas.EventDeleted, schemas.EventReset,
-	schemas.EventKeyWritten, schemas.EventKeyAppended, schemas.EventKeyDeleted,
+	schemas.EventKeyWritten, schemas.EventKeyAppended, schemas.EventKeyDeleted, schemas.EventKeysChanged,
 	schemas.EventFileCreated, schemas.EventFileWritten, schemas.EventFileConflicted, schemas.EventFileChanged,
 	schemas.EventFileMoved, schemas.EventFileRemoved, schemas.EventLocksChanged,
 }

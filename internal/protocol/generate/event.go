@@ -57,6 +57,7 @@ var sandboxEvents = []eventType{
 	{schemas.EventPreviewCreated, []string{"preview"}},
 	{schemas.EventPreviewRevoked, nil},
 	{schemas.EventCheckpointRemoved, []string{"checkpoint"}},
+	{schemas.EventCheckpointRecalled, []string{"checkpoint"}},
 	{schemas.EventRolledBack, transition("boot", "snapshot", "checkpoint", "undo")},
 	{schemas.EventVerified, []string{"verification", "unpin"}},
 	{schemas.EventForkStarted, []string{"pin", "children"}},
@@ -130,6 +131,7 @@ var storeEvents = append([]eventType{
 	{schemas.EventKeyWritten, []string{"key", "rows"}},
 	{schemas.EventKeyAppended, []string{"key", "length", "rows"}},
 	{schemas.EventKeyDeleted, []string{"key", "rows"}},
+	{schemas.EventKeysChanged, []string{"keys", "rows"}},
 }, tableEvents...)
 
 var driveEvents = append([]eventType{
