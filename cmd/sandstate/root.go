@@ -49,6 +49,7 @@ A step that was acknowledged is never lost, and any host carries on from it.`,
 	group(root, "Checkpoints and forks:", a.checkpoint(), a.rollback(), a.diff(), a.verify(), a.fork())
 	group(root, "Runs:", a.run())
 	group(root, "Shared state:", a.store(), a.drive())
+	group(root, "Agents:", a.mcp())
 	group(root, "Storage:", a.volume(), a.image(), a.usage(), a.gc())
 	group(root, "The service:", a.dev(), a.setup(), a.init(), a.host(), a.projector(), a.hosts(), a.doctor())
 	group(root, "Operations:", a.drain(), a.undrain(), a.backup(), a.restore(), a.grants(), a.quota(), a.audit())
