@@ -1,0 +1,229 @@
+"""A microVM with a lasting identity."""
+
+from __future__ import annotations
+
+import builtins
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Literal, Self, Unpack
+
+from .. import _wire
+from .._client import Client
+from .._wire import load, name_of
+from ..errors import AlreadyExists, NotFound, _from_wire
+from ..models import Checkpoint, Event, FileChange, Preview, ProcessInfo, Result, Rollback, SandboxInfo
+from ..options import Command, Duration, ExecOptions, Named, SandboxChanges, SandboxOptions
+from .files import AsyncFiles
+from .handle import AsyncHandle, pages
+from .process import AsyncProcess
+
+# Input of up to this many bytes goes with its command.
+_INLINE_INPUT = 256 << 10
+
+
+def _new_name() -> str:
+    return "sb-" + secrets.token_hex(6)
+
+
+class AsyncSandbox(AsyncHandle):
+    """A sandbox. It pauses itself when idle, wakes when it is needed, and lasts until `remove`."""
+
+    _kind = "sandbox"
+
+    @classmethod
+    async def create(
+        cls,
+        name: str | None = None,
+        *,
+        client: Client | None = None,
+        idempotency_key: str | None = None,
+        **options: Unpack[SandboxOptions],
+    ) -> Self:
+        """Create a sandbox and boot it. Without a name it gets a random one."""
+        sandbox = cls(_new_name() if name is None else name, client=client)
+        await sandbox._send("create", _wire.sandbox_fields(options), idempotency_key)
+        return sandbox
+
+    @classmethod
+    async def get(cls, name: str, *, client: Client | None = None) -> Self:
+        """Return a sandbox that exists, without waking it."""
+        sandbox = cls(name, client=client)
+        await sandbox.info()
+        return sandbox
+
+    @classmethod
+    async def get_or_create(cls, name: str, *, client: Client | None = None, **options: Unpack[SandboxOptions]) -> Self:
+        """Return the sandbox that has the name, or else create it. The options are only for a new one."""
+        try:
+            return await cls.get(name, client=client)
+        except NotFound:
+            pass
+        try:
+            return await cls.create(name, client=client, **options)
+        except AlreadyExists:
+            return cls(name, client=client)
+
+    @staticmethod
+    async def list(
+        *, labels: Mapping[str, str] | None = None, client: Client | None = None
+    ) -> builtins.list[SandboxInfo]:
+        """List the sandboxes that have all the labels, in order of name."""
+        found = pages(client, "sandbox", None, "list", "sandboxes", {"labels": labels})
+        return [load(SandboxInfo, sandbox) async for sandbox in found]
+
+    @property
+    def files(self) -> AsyncFiles:
+        """Its files."""
+        return AsyncFiles(self)
+
+    async def info(self) -> SandboxInfo:
+        """Return its state, without waking it."""
+        return load(SandboxInfo, await self._send("get"))
+
+    async def exec(
+        self,
+        command: Command,
+        *,
+        stdin: str | bytes | None = None,
+        on_stdout: Callable[[str], object] | None = None,
+        on_stderr: Callable[[str], object] | None = None,
+        check: bool = False,
+        idempotency_key: str | None = None,
+        **options: Unpack[ExecOptions],
+    ) -> Result:
+        """Run a command to its end, and return all its output. The callbacks get that as it comes.
+
+        With `check`, an exit status other than 0 raises `CommandFailed`. If this call is given up, the command goes on.
+        """
+        data = b"" if stdin is None else _wire.as_bytes(stdin, "stdin")
+        large = len(data) > _INLINE_INPUT
+        body = {**options, "argv": _wire.argv(command), "stream": True}
+        body |= {"open_stdin": True} if large else {"stdin_base64": _wire.b64(data)}
+        first = await self._send("exec", body, idempotency_key)
+        process, callbacks = self.process(first["id"]), {"stdout": on_stdout, "stderr": on_stderr}
+        if large:
+            process._writer = "exec"  # a repeat under the caller's key adds nothing
+            return await process._feed_and_collect(data, first, callbacks, check)
+        return await process._collect(first, callbacks, check)
+
+    async def start(
+        self,
+        command: Command,
+        *,
+        stdin: bool = False,
+        restart: bool = False,
+        idempotency_key: str | None = None,
+        **options: Unpack[ExecOptions],
+    ) -> AsyncProcess:
+        """Start a command in the background. `stdin` leaves its input open, and `restart` runs it after a cold boot."""
+        body = {**options, "argv": _wire.argv(command), "detach": True, "open_stdin": stdin, "restart": restart}
+        return self.process((await self._send("exec", body, idempotency_key))["id"])
+
+    def process(self, id: str) -> AsyncProcess:
+        """Return a handle on a process that was started earlier."""
+        return AsyncProcess(self, id)
+
+    async def processes(self, *, all: bool = False) -> builtins.list[ProcessInfo]:
+        """List the processes that `exec` and `start` began, oldest first. `all` adds those that have ended."""
+        return [load(ProcessInfo, process) for process in (await self._send("ps", {"all": all}))["processes"]]
+
+    async def pause(self) -> SandboxInfo:
+        """Save its memory and disks, and free its host."""
+        return load(SandboxInfo, await self._send("pause"))
+
+    async def resume(self, *, host: str | None = None, cold: bool = False) -> SandboxInfo:
+        """Wake it. `cold` boots from its disks, and gives up its processes."""
+        return load(SandboxInfo, await self._send("resume", {"host": host, "cold": cold}))
+
+    async def stop(self) -> SandboxInfo:
+        """Keep its disks, and end every process."""
+        return load(SandboxInfo, await self._send("stop"))
+
+    async def move(self, host: str) -> SandboxInfo:
+        """Have it carry on on another host."""
+        return load(SandboxInfo, await self._send("move", {"host": host}))
+
+    async def remove(self) -> None:
+        """Delete it, in whatever state it is."""
+        await self._send("rm")
+
+    async def set(self, **changes: Unpack[SandboxChanges]) -> SandboxInfo:
+        """Change its policies, environment, labels or size."""
+        return load(SandboxInfo, await self._send("set", _wire.sandbox_fields(changes)))
+
+    async def hold(self, duration: Duration | None) -> SandboxInfo:
+        """Keep it awake for a time. None ends that."""
+        return load(SandboxInfo, await self._send("hold", {"for": duration, "release": duration is None}))
+
+    async def checkpoint(
+        self, name: str | None = None, *, comment: str | None = None, idempotency_key: str | None = None
+    ) -> Checkpoint:
+        """Keep its present files and processes, until `remove_checkpoint`."""
+        return load(Checkpoint, await self._send("checkpoint", {"name": name, "comment": comment}, idempotency_key))
+
+    async def checkpoints(self) -> builtins.list[Checkpoint]:
+        """List the checkpoints that it retains, oldest first."""
+        return [load(Checkpoint, checkpoint) for checkpoint in (await self._send("checkpoints"))["checkpoints"]]
+
+    async def remove_checkpoint(self, checkpoint: str | Checkpoint) -> None:
+        """Give up a checkpoint."""
+        await self._send("rm_checkpoint", {"checkpoint": name_of(checkpoint)})
+
+    async def rollback(
+        self,
+        checkpoint: str | Checkpoint,
+        *,
+        volumes: Literal["keep", "rewind"] = "keep",
+        idempotency_key: str | None = None,
+    ) -> Rollback:
+        """Go back to a checkpoint. To undo that, roll back to the result's `undo`."""
+        body = {"checkpoint": name_of(checkpoint), "volumes": volumes}
+        return load(Rollback, await self._send("rollback", body, idempotency_key))
+
+    async def recall(self, store: str | Named, key: str, *, volumes: Literal["keep", "rewind"] = "keep") -> Rollback:
+        """Go back to the snapshot that a store's key keeps. If the sandbox does not exist, make it from that."""
+        return load(Rollback, await self._send("recall", {"store": name_of(store), "key": key, "volumes": volumes}))
+
+    async def diff(self, checkpoint: str | Checkpoint) -> builtins.list[FileChange]:
+        """List the files that have changed since a checkpoint."""
+        changes = self._pages("diff", "changes", {"checkpoint": name_of(checkpoint)})
+        return [load(FileChange, change) async for change in changes]
+
+    async def fork(
+        self,
+        name: str | None = None,
+        *,
+        at: str | Checkpoint | None = None,
+        labels: Mapping[str, str] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Self:
+        """Start a new sandbox that carries on from this one, or from its checkpoint `at`."""
+        body = {"names": [_new_name() if name is None else name], "at": at and name_of(at), "labels": labels}
+        (child,) = (await self._send("fork", body, idempotency_key))["children"]
+        if "error" in child:
+            raise _from_wire(child["error"])
+        return type(self)(child["name"], client=self.client)
+
+    async def preview(self, port: int, *, ttl: Duration | None = None, gateway: str | None = None) -> Preview:
+        """Make an expiring link to a port, for a gateway to serve."""
+        return load(Preview, await self._send("preview", {"port": port, "ttl": ttl, "gateway": gateway}))
+
+    async def previews(self) -> builtins.list[Preview]:
+        """List the links that are still good."""
+        return [load(Preview, preview) for preview in (await self._send("previews"))["previews"]]
+
+    async def remove_preview(self, preview: str | Preview) -> None:
+        """Revoke a link."""
+        await self._send("rm_preview", {"id": preview if isinstance(preview, str) else preview.id})
+
+    async def attach(self, volume: str | Named, path: str) -> SandboxInfo:
+        """Give it a volume, while it is stopped."""
+        return load(SandboxInfo, await self._send("attach_volume", {"volume": name_of(volume), "path": path}))
+
+    async def detach(self, volume: str | Named) -> SandboxInfo:
+        """Take a volume from it, while it is stopped."""
+        return load(SandboxInfo, await self._send("detach_volume", {"volume": name_of(volume)}))
+
+    def events(self, *, after: int = 0, follow: bool = False) -> AsyncIterator[Event]:
+        """Yield its events above the sequence `after`. With `follow`, go on with new ones."""
+        return self._events(after, follow)
