@@ -18,10 +18,8 @@ import (
 // headerPosition gives an announced event's stream sequence in the log.
 const headerPosition = "Sandstate-Position"
 
-// markSubject keeps a copy of the newest mark, for when the feed has expired.
-const markSubject = streams.FeedMark
-
-// mark names the last event announced. Its JSON is stored.
+// mark names the last event announced. Its JSON is stored at [streams.FeedMark], for
+// when the feed has expired.
 type mark struct {
 	// Feed and Position are its sequences in the feed and in the log.
 	Feed     uint64 `json:"feed"`
@@ -114,7 +112,7 @@ func (f *feed) save(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		revision, err := f.progress.Publish(ctx, &nats.Msg{Subject: markSubject, Data: data}, f.revision)
+		revision, err := f.progress.Publish(ctx, &nats.Msg{Subject: streams.FeedMark, Data: data}, f.revision)
 		if isConflict(err) {
 			err = f.catchUp(ctx, time.Millisecond)
 		} else if err == nil {

@@ -20,7 +20,7 @@ func (f *feed) locate(ctx context.Context) (moved bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	m, err := f.progress.Last(ctx, markSubject)
+	m, err := f.progress.Last(ctx, streams.FeedMark)
 	if err != nil {
 		return false, err
 	}

@@ -48,7 +48,7 @@ func Ask(ctx context.Context, conn *nats.Conn, namespace string) (schemas.AuditH
 
 func (s *Signer) answer(ctx context.Context, m *nats.Msg) {
 	namespace := strings.TrimPrefix(m.Subject, askPrefix)
-	if m.Reply == "" || protocol.Reserved(m.Reply) || !validNamespace(namespace) {
+	if m.Reply == "" || protocol.Reserved(m.Reply) || protocol.CheckNamespace(namespace) != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerPatience)

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandstate/sandstate/internal/durable"
+	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
@@ -62,7 +63,7 @@ func NewSigner(js jetstream.JetStream, dir string, logger *slog.Logger) (s *Sign
 	}
 	files, err := os.ReadDir(filepath.Join(dir, headsDir))
 	for _, f := range files {
-		if !validNamespace(f.Name()) {
+		if protocol.CheckNamespace(f.Name()) != nil {
 			continue
 		}
 		data, err := os.ReadFile(s.headFile(f.Name()))
@@ -74,10 +75,6 @@ func NewSigner(js jetstream.JetStream, dir string, logger *slog.Logger) (s *Sign
 		}
 	}
 	return s, err
-}
-
-func validNamespace(name string) bool {
-	return name == schemas.SystemNamespace || schemas.CheckName("namespace", name) == nil
 }
 
 func (s *Signer) headFile(namespace string) string { return filepath.Join(s.dir, headsDir, namespace) }
@@ -166,7 +163,7 @@ func (s *Signer) read(ctx context.Context, batch []*streams.Message, through uin
 	for _, m := range batch {
 		s.position, s.newest = m.Sequence, m
 		namespace, _, named := strings.Cut(strings.TrimPrefix(m.Subject, streams.LogPrefix), ".")
-		if !named || !validNamespace(namespace) {
+		if !named || protocol.CheckNamespace(namespace) != nil {
 			continue
 		}
 		l := s.ledger(namespace)

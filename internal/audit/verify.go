@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -99,7 +100,7 @@ func (v *verifier) line(n int, text []byte) error {
 	switch err := json.Unmarshal(text, &l); {
 	case v.Namespace == "" && l.Format > trailFormat:
 		return schemas.Errorf(schemas.CodeIncompatible, "the trail's format %d is newer than this program's %d: upgrade sandstate", l.Format, trailFormat)
-	case v.Namespace == "" && (err != nil || l.Format < 1 || !validNamespace(l.Namespace)):
+	case v.Namespace == "" && (err != nil || l.Format < 1 || protocol.CheckNamespace(l.Namespace) != nil):
 		return errNoTrail
 	case v.Namespace == "":
 		if v.Namespace = l.Namespace; v.kept != nil && v.kept.namespace != l.Namespace {

@@ -222,3 +222,11 @@ func ParseSignal(text string) (int, error) {
 	}
 	return n, nil
 }
+
+// CheckNamespace accepts a user's namespace, and the system's.
+func CheckNamespace(name string) error {
+	if name == schemas.SystemNamespace {
+		return nil
+	}
+	return schemas.CheckName("namespace", name)
+}

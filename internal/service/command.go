@@ -151,7 +151,7 @@ func (c *command) readSubject(rest string) error {
 	switch {
 	case len(t) == 3 && t[2] == schemas.VerbList:
 		c.address, c.verb = schemas.Address{Namespace: t[0], Kind: t[1]}, t[2]
-		return checkNamespace(t[0])
+		return protocol.CheckNamespace(t[0])
 	case len(t) != 4:
 		return schemas.Errorf(schemas.CodeInvalid,
 			"bad subject %.200q: a command goes to %s<namespace>.<kind>.<name>.<verb>, and a name has no dots", commandPrefix+rest, commandPrefix)
@@ -160,14 +160,7 @@ func (c *command) readSubject(rest string) error {
 	if c.verb == schemas.VerbList {
 		return schemas.Errorf(schemas.CodeInvalid, "list takes no name: send it to %s<namespace>.<kind>.list", commandPrefix)
 	}
-	return cmp.Or(checkNamespace(t[0]), schemas.CheckName(fmt.Sprintf("%.20s", t[1]), t[2]))
-}
-
-func checkNamespace(name string) error {
-	if name == schemas.SystemNamespace {
-		return nil // the verb decides
-	}
-	return schemas.CheckName("namespace", name)
+	return cmp.Or(protocol.CheckNamespace(t[0]), schemas.CheckName(fmt.Sprintf("%.20s", t[1]), t[2]))
 }
 
 func unknownVerb(kind, name string) error {
