@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/sandstate/sandstate/internal/quota"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/vm"
 	"github.com/sandstate/sandstate/schemas"
@@ -21,6 +22,7 @@ const guestPatience = 30 * time.Second
 type Run struct {
 	actor   *actor
 	epoch   uint64
+	ticket  quota.Ticket
 	uploads *uploads
 	ctx     context.Context
 	end     context.CancelCauseFunc

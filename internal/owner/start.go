@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandstate/sandstate/internal/attach"
 	"github.com/sandstate/sandstate/internal/failpoint"
+	"github.com/sandstate/sandstate/internal/quota"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -122,10 +123,15 @@ func (a *actor) claim(needs sandbox.Needs, cause sandbox.Cause, change sandbox.C
 		self.Drained = self.Drained && !had // one that is still here has to run, to be moved
 		return needs.Fits(self)
 	})
-	if err == nil && !a.view.State.TakesMemory() {
-		err = persist(a.host.ctx, func() error { return a.host.Quotas.Admit(a.host.ctx, a.address, a.view.State, needs.Memory) })
+	var ticket quota.Ticket
+	if err == nil {
+		err = persist(a.host.ctx, func() (err error) {
+			ticket, err = a.host.Quotas.Admit(a.host.ctx, a.address, a.view.State, needs.Memory)
+			return err
+		})
 	}
 	if err == nil {
+		failpoint.Reach("admitted")
 		err = a.append(cause, change)
 	}
 	if err != nil {
@@ -133,7 +139,9 @@ func (a *actor) claim(needs sandbox.Needs, cause sandbox.Cause, change sandbox.C
 	}
 	failpoint.Reach("claimed")
 	a.host.makeRoom()
-	return a.newRun(), nil
+	r := a.newRun()
+	r.ticket = ticket
+	return r, nil
 }
 
 // mapping returns the manifest whose memory a new VM would go on reading,
@@ -171,6 +179,9 @@ func failureOf(err error) (reason, detail string) {
 
 // start brings up a claimed sandbox that was at rest, and logs that it runs.
 func (a *actor) start(r *Run, cause sandbox.Cause, reason string, cold bool) error {
+	if err := persist(r.ctx, func() error { return a.host.Quotas.Confirm(r.ctx, r.ticket) }); err != nil {
+		return r.translate(err)
+	}
 	if err := a.takeVolumes(r, cause); err != nil {
 		return r.translate(err)
 	}

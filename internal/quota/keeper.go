@@ -5,14 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"strings"
 	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sandstate/sandstate/events"
 	"github.com/sandstate/sandstate/internal/sandbox"
@@ -22,7 +19,6 @@ import (
 
 const (
 	maxAccounts = 1024
-	width       = 16
 	// trusted is how long a namespace that had room is taken to have it still.
 	trusted = time.Second
 )
@@ -33,6 +29,7 @@ type Keeper struct {
 	stream    streams.Leader
 	sandboxes *events.Log[sandbox.State]
 	accounts  *lru.Cache[string, *account]
+	now       func() time.Time
 }
 
 // account saves reading again what has not changed.
@@ -46,12 +43,19 @@ type account struct {
 	read time.Time
 }
 
+// known returns the quota as it was last read, and when that was.
+func (a *account) known() (events.View[State], time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.view, a.read
+}
+
 // NewKeeper returns one that knows nothing yet.
 func NewKeeper(js jetstream.JetStream) *Keeper {
 	accounts, _ := lru.New[string, *account](maxAccounts) // fails only for a size below one
 	return &Keeper{
 		Log: events.NewLog(js, Apply), stream: streams.Leader{JS: js, Stream: schemas.LogStream},
-		sandboxes: events.NewLog(js, sandbox.Apply), accounts: accounts,
+		sandboxes: events.NewLog(js, sandbox.Apply), accounts: accounts, now: time.Now,
 	}
 }
 
@@ -67,9 +71,8 @@ func (k *Keeper) account(namespace string) *account {
 }
 
 func (k *Keeper) fresh(ctx context.Context, a *account) (events.View[State], error) {
-	a.mu.Lock()
-	old, asked := a.view, time.Now()
-	a.mu.Unlock()
+	old, _ := a.known()
+	asked := time.Now()
 	v, err := k.Log.Refresh(ctx, old)
 	if schemas.CodeOf(err) == schemas.CodeCorrupt {
 		if v, err = k.Log.Load(ctx, old.Address()); schemas.CodeOf(err) == schemas.CodeCorrupt {
@@ -84,74 +87,6 @@ func (k *Keeper) fresh(ctx context.Context, a *account) (events.View[State], err
 	return v, err
 }
 
-// count reads every sandbox whose log has grown since the last count.
-func (k *Keeper) count(ctx context.Context, namespace string, a *account) (map[string]tenancy, error) {
-	all := schemas.Address{Namespace: namespace, Kind: schemas.KindSandbox, Name: "*"}.LogSubject()
-	counts, err := k.stream.Counts(ctx, all)
-	if err != nil {
-		return nil, err
-	}
-	var mu sync.Mutex
-	known, changed := map[string]tenancy{}, map[string]tenancy{}
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(width)
-	for subject, count := range counts {
-		name := strings.TrimPrefix(subject, strings.TrimSuffix(all, "*"))
-		if t := a.names[name]; t.sequence == count {
-			known[name] = t
-			continue
-		}
-		g.Go(func() error {
-			v, err := k.sandboxes.Load(ctx, schemas.Address{Namespace: namespace, Kind: schemas.KindSandbox, Name: name})
-			t := tenancy{sequence: v.Sequence(), exists: v.State.Exists()}
-			if code := schemas.CodeOf(err); code == schemas.CodeCorrupt || code == schemas.CodeIncompatible {
-				t, err = tenancy{exists: true}, nil
-			} else if v.State.TakesMemory() {
-				t.memory = v.State.Spec.Memory
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			changed[name] = t
-			return err
-		})
-	}
-	if err := g.Wait(); err != nil {
-		return nil, err
-	}
-	maps.Copy(known, changed)
-	a.names = known
-	return known, nil
-}
-
-// Admit must precede the claim that is to follow s, of a sandbox that takes no memory
-// yet. It refuses with CodeNoCapacity.
-func (k *Keeper) Admit(ctx context.Context, address schemas.Address, s sandbox.State, memory schemas.Size) error {
-	a := k.account(address.Namespace)
-	if v, err := k.fresh(ctx, a); err != nil || !v.State.limitsStarts() {
-		return err
-	}
-	a.admitting.Lock()
-	defer a.admitting.Unlock()
-	for {
-		v, err := k.fresh(ctx, a)
-		if err != nil {
-			return err
-		}
-		// The quota is read first, so that whatever is admitted later refuses this append.
-		names, err := k.count(ctx, address.Namespace, a)
-		if err == nil {
-			err = v.State.refusal(address.Namespace, v.State.used(names, address.Name, time.Now()), memory, !s.Exists())
-		}
-		if err == nil {
-			admitted := schemas.Admission{Sandbox: address.Name, After: s.Sequence, Memory: memory}
-			err = k.Append(ctx, v, events.Event{Type: schemas.EventAdmitted}, schemas.QuotaEvent{Admitted: &admitted})
-		}
-		if !errors.Is(err, events.ErrConflict) {
-			return err
-		}
-	}
-}
-
 // Append stores e with the data d.
 func (k *Keeper) Append(ctx context.Context, v events.View[State], e events.Event, d schemas.QuotaEvent) (err error) {
 	if e.Data, err = json.Marshal(d); err == nil {
@@ -164,10 +99,7 @@ func (k *Keeper) Append(ctx context.Context, v events.View[State], e events.Even
 // A quota that cannot be read refuses nothing.
 func (k *Keeper) CheckRoom(ctx context.Context, namespace string) error {
 	a := k.account(namespace)
-	a.mu.Lock()
-	recent := time.Since(a.read) < trusted && !a.view.State.full()
-	a.mu.Unlock()
-	if recent {
+	if v, read := a.known(); time.Since(read) < trusted && !v.State.full() {
 		return nil
 	}
 	if v, err := k.fresh(ctx, a); err == nil && v.State.full() {
@@ -199,6 +131,6 @@ func (k *Keeper) Describe(ctx context.Context, namespace string) (schemas.Quota,
 	if err != nil {
 		return schemas.Quota{}, err
 	}
-	names, err := k.count(ctx, namespace, a)
-	return schemas.Quota{Namespace: namespace, Limits: v.State.Limits, Used: v.State.used(names, "", time.Now())}, err
+	used, err := k.used(ctx, a, v, "")
+	return schemas.Quota{Namespace: namespace, Limits: v.State.Limits, Used: used}, err
 }

@@ -89,6 +89,9 @@ func (s State) worthLogging(stored schemas.Size) bool {
 
 // tenancy is what one name takes of its namespace's quota, as of an event.
 type tenancy struct {
+	// messages is how many its log held before it was read, or zero to have it read again.
+	// A repaired log may hold fewer than its sequence.
+	messages uint64
 	sequence uint64
 	exists   bool
 	memory   schemas.Size
