@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/sandstate/sandstate/internal/owner"
+	"github.com/sandstate/sandstate/internal/quota"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -24,6 +25,8 @@ const (
 	headerUID = "Sandstate-Uid"
 	// headerWriter carries command.writer.
 	headerWriter = "Sandstate-Writer"
+	// headerQuota marks a reply as a [quota.Refusal].
+	headerQuota = "Sandstate-Quota"
 	// codeMoved tells the sender to look at the log again.
 	codeMoved schemas.Code = "moved"
 )
@@ -119,6 +122,9 @@ func readReply(host schemas.Host, m *nats.Msg) (any, error) {
 	}
 	if failure.Error.Code == codeMoved {
 		return nil, passing{errors.New(failure.Error.Message)}
+	}
+	if m.Header.Get(headerQuota) != "" {
+		return nil, quota.Refusal{Err: failure.Error}
 	}
 	return nil, failure.Error
 }

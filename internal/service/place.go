@@ -20,7 +20,7 @@ type refusals map[string]error
 
 // note reports whether err is a reason to try another host.
 func (r refusals) note(host schemas.Host, err error) bool {
-	if _, absent := errors.AsType[absentError](err); !absent && schemas.CodeOf(err) != schemas.CodeNoCapacity {
+	if _, absent := errors.AsType[absentError](err); !absent && (schemas.CodeOf(err) != schemas.CodeNoCapacity || overQuota(err)) {
 		return false
 	}
 	r[host.Incarnation] = err

@@ -2,9 +2,11 @@ package service
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/quota"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -23,10 +25,24 @@ func (n *Node) checkRoom(ctx context.Context, c *command) error {
 	if c.forwarded || !slices.Contains(storing[c.address.Kind], c.verb) {
 		return nil
 	}
-	if err := n.Quotas.CheckRoom(ctx, c.address.Namespace); err != nil && !n.leftEvent(c) {
+	if err := n.Quotas.CheckRoom(ctx, c.address.Namespace); err != nil && !n.leftEvent(c) && !n.rejoins(ctx, c) {
 		return err
 	}
 	return nil
+}
+
+// rejoins reports whether c starts a run that exists, as a restarted program does to go on with it.
+func (n *Node) rejoins(ctx context.Context, c *command) bool {
+	if c.address.Kind != schemas.KindRun || c.verb != schemas.VerbStart {
+		return false
+	}
+	v, err := n.runs.Look(ctx, c.address)
+	return err == nil && v.State.Exists()
+}
+
+func overQuota(err error) bool {
+	_, over := errors.AsType[quota.Refusal](err)
+	return over
 }
 
 func (n *Node) tryQuota(ctx context.Context, c *command) (any, error) {
@@ -42,7 +58,11 @@ func (n *Node) tryQuota(ctx context.Context, c *command) (any, error) {
 }
 
 func (n *Node) setQuota(ctx context.Context, c *command, req schemas.QuotaRequest) error {
-	v, damage, err := salvage(ctx, n.Quotas.Log, c.address)
+	var damage string
+	v, err := n.Quotas.Log.Load(ctx, c.address)
+	if schemas.CodeOf(err) == schemas.CodeCorrupt {
+		v, damage, err = n.Quotas.Log.Salvage(ctx, c.address)
+	}
 	if err != nil {
 		return err
 	}

@@ -137,6 +137,9 @@ func (n *Node) respond(subject string, c *command, reply any, err error) {
 	if c.forwarded && (errors.Is(err, owner.ErrMoved) || errors.Is(err, errGoing) || errors.Is(err, errFenced)) {
 		wire.Code = codeMoved
 	}
+	if c.forwarded && overQuota(err) {
+		msg.Header.Set(headerQuota, "exceeded")
+	}
 	msg.Header.Set(micro.ErrorHeader, oneLine(wire.Message))
 	msg.Header.Set(micro.ErrorCodeHeader, string(wire.Code))
 	if msg.Data, err = protocol.Marshal(schemas.ErrorReply{Error: wire}); err == nil {
