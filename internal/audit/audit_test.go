@@ -93,6 +93,7 @@ var history = strings.Fields("web db web db web db")
 func TestEveryKindOfTamperingIsCaughtAndItsFirstEventNamed(t *testing.T) {
 	t.Parallel()
 	honest, forger := newSite(t, natstest.Start(t, 1)), newSite(t, natstest.Start(t, 1))
+	empty := honest.head()
 	honest.write("acme", "true", history[:2]...)
 	early := honest.head()
 	earlyFront, _ := honest.trail()
@@ -115,30 +116,39 @@ func TestEveryKindOfTamperingIsCaughtAndItsFirstEventNamed(t *testing.T) {
 	require.Equal(t, []any{uint64(2), []string{forgedHead.key}}, []any{report.Signed, report.Others}, "a stranger vouches for nothing")
 
 	changed := func(i int) []string { return []string{strings.Replace(e[i], "true", "trve", 1)} }
+	// Go takes the last of a field that is given twice, in any case. Other readers would show the forged one.
+	_, forgedField, _ := strings.Cut(strings.TrimSuffix(forged[0], "}\n"), ",")
+	twofold := strings.Replace(e[0], `"event":`, forgedField+`,"Event":`, 1)
+	newer := strings.Replace(e[2], `"formatversion":1`, `"formatversion":3`, 1)
 	for name, c := range map[string]struct {
 		trust Trust
 		trail [][]string
 		want  string
 	}{
-		"a changed byte":              {Trust{}, [][]string{front, e[:2], changed(2), e[3:]}, `event 3 (sandbox "web", sequence 2) is not the one`},
-		"a changed last event":        {Trust{}, [][]string{front, e[:5], changed(5)}, `event 6 (sandbox "db", sequence 3) is not the one`},
-		"a reordering across logs":    {Trust{}, [][]string{front, e[:2], {e[3], e[2]}, e[4:]}, `event 3 (sandbox "db", sequence 2) is not the one`},
-		"a reordering within a log":   {Trust{}, [][]string{front, e[:2], {e[4], e[3], e[2], e[5]}}, `event 3 (sandbox "web", sequence 2) breaks its chain`},
-		"a gap":                       {Trust{}, [][]string{front, e[:3], e[4:]}, `event 4 (sandbox "web", sequence 3) is not the one`},
-		"a repeat":                    {Trust{}, [][]string{front, e, e[5:]}, `event 7 (sandbox "db", sequence 4) breaks its chain`},
-		"a cut tail":                  {Trust{}, [][]string{front, e[:4]}, "event 5 is missing"},
-		"a tail cut with its seals":   {kept, [][]string{earlyFront, e[:2]}, "event 3 is missing"},
-		"half a line":                 {kept, [][]string{front, e[:5], {e[5][:99]}}, "where event 6 is due"},
-		"everything removed":          {kept, [][]string{front[:1]}, "event 1 is missing"},
-		"a removed sandbox":           {kept, [][]string{front, {e[0], e[2], e[4]}}, `event 2 (sandbox "web", sequence 2) is not the one`},
-		"a rewrite":                   {Trust{}, [][]string{front, forged}, `event 1 (sandbox "web", sequence 1) is not the one`},
-		"a rewrite without seals":     {kept, [][]string{front[:1], forged}, `the events from 1 to event 6`},
-		"no seals and no head":        {Trust{}, [][]string{front[:1], forged}, "nobody has signed"},
-		"a rewrite that is signed":    {kept, [][]string{forgedFront, forged}, "wrong key: " + forgedHead.key},
-		"a wrong key":                 {Trust{Keys: []string{forgedHead.key}}, [][]string{front, e}, "wrong key: " + early.key},
-		"a head of another key":       {Trust{Head: forgedHead, Keys: []string{early.key}}, [][]string{front, e}, "another key"},
-		"an event of another":         {kept, [][]string{front, e, {strings.Replace(e[0], "log.acme", "log.other", 1)}}, "no log of this namespace"},
-		"a seal that nobody has made": {kept, [][]string{front, {`{"seal":"AAAA"}` + "\n"}, e}, "is bad"},
+		"a changed byte":                {Trust{}, [][]string{front, e[:2], changed(2), e[3:]}, `event 3 (sandbox "web", sequence 2) is not the one`},
+		"a changed last event":          {Trust{}, [][]string{front, e[:5], changed(5)}, `event 6 (sandbox "db", sequence 3) is not the one`},
+		"a reordering across logs":      {Trust{}, [][]string{front, e[:2], {e[3], e[2]}, e[4:]}, `event 3 (sandbox "db", sequence 2) is not the one`},
+		"a reordering within a log":     {Trust{}, [][]string{front, e[:2], {e[4], e[3], e[2], e[5]}}, `event 3 (sandbox "web", sequence 2) breaks its chain`},
+		"a gap":                         {Trust{}, [][]string{front, e[:3], e[4:]}, `event 4 (sandbox "web", sequence 3) is not the one`},
+		"a repeat":                      {Trust{}, [][]string{front, e, e[5:]}, `event 7 (sandbox "db", sequence 4) breaks its chain`},
+		"a cut tail":                    {Trust{}, [][]string{front, e[:4]}, "event 5 is missing"},
+		"a tail cut with its seals":     {kept, [][]string{earlyFront, e[:2]}, "event 3 is missing"},
+		"half a line":                   {kept, [][]string{front, e[:5], {e[5][:99]}}, "where event 6 is due"},
+		"everything removed":            {kept, [][]string{front[:1]}, "event 1 is missing"},
+		"a removed sandbox":             {kept, [][]string{front, {e[0], e[2], e[4]}}, `event 2 (sandbox "web", sequence 2) is not the one`},
+		"a rewrite":                     {Trust{}, [][]string{front, forged}, `event 1 (sandbox "web", sequence 1) is not the one`},
+		"a rewrite without seals":       {kept, [][]string{front[:1], forged}, `the events from 1 to event 6`},
+		"no seals and no head":          {Trust{}, [][]string{front[:1], forged}, "nobody has signed"},
+		"a rewrite that is signed":      {kept, [][]string{forgedFront, forged}, "wrong key: " + forgedHead.key},
+		"a rewrite after an empty head": {Trust{Head: empty}, [][]string{forgedFront, forged}, "wrong key: " + forgedHead.key},
+		"no seals after an empty head":  {Trust{Head: empty}, [][]string{front[:1], forged}, "nobody has signed"},
+		"a line with two events":        {kept, [][]string{front, {twofold}, e[1:]}, "where event 1 is due"},
+		"an event beside a seal":        {kept, [][]string{front, {"{" + forgedField + "," + front[1][1:]}, e}, "where event 1 is due"},
+		"a changed format":              {kept, [][]string{front, e[:2], {newer}, e[3:]}, `event 3 (sandbox "web", sequence 2) is not the one`},
+		"a wrong key":                   {Trust{Keys: []string{forgedHead.key}}, [][]string{front, e}, "wrong key: " + early.key},
+		"a head of another key":         {Trust{Head: forgedHead, Keys: []string{early.key}}, [][]string{front, e}, "another key"},
+		"an event of another":           {kept, [][]string{front, e, {strings.Replace(e[0], "log.acme", "log.other", 1)}}, "no log of this namespace"},
+		"a seal that nobody has made":   {kept, [][]string{front, {`{"seal":"AAAA"}` + "\n"}, e}, "is bad"},
 	} {
 		_, err := verify(c.trust, c.trail...)
 		require.Equal(t, schemas.CodeCorrupt, schemas.CodeOf(err), "%s: %v", name, err)
@@ -188,6 +198,48 @@ func TestASignerRefusesALogThatDoesNotExtendItsLastHead(t *testing.T) {
 		s.restart()
 		require.Equal(t, []any{uint64(7), kept.key}, []any{s.head().events, s.head().key})
 	})
+}
+
+func TestANewKeySealsWhatTheOldOneHad(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, natstest.Start(t, 1))
+	s.write("acme", "true", history...)
+	old := s.head()
+	require.NoError(t, os.Remove(filepath.Join(s.dir, keyFile)))
+	s.restart()
+	renewed := s.head()
+	require.NotEqual(t, old.key, renewed.key)
+	front, e := s.trail()
+	for _, trust := range []Trust{{Head: old}, {Head: renewed}, {Keys: []string{renewed.key}}} {
+		report, err := verify(trust, front, e)
+		require.NoError(t, err)
+		require.EqualValues(t, 6, report.Signed)
+	}
+}
+
+func TestNothingIsSignedOrExportedOfALogThatIsNoLongerThere(t *testing.T) {
+	t.Parallel()
+	s, ctx := newSite(t, natstest.Start(t, 1)), t.Context()
+	s.stop()
+	s.write("acme", "true", history...)
+	// This one has read the log, and has yet to notice what follows.
+	signer, err := NewSigner(s.js, s.dir, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	require.NoError(t, signer.read(ctx, logtest.Messages(t, s.js, schemas.LogStream), 6))
+
+	logtest.Renumber(t, s.js, func(m *streams.Message) bool { return m.Sequence <= 4 })
+	_, err = signer.head(ctx, "acme")
+	require.ErrorContains(t, err, "the log has been replaced")
+
+	restoring := streams.LogConfig(1)
+	restoring.Metadata = map[string]string{streams.Restoring: "backup"}
+	_, err = s.js.UpdateStream(ctx, restoring)
+	require.NoError(t, err)
+	_, err = signer.head(ctx, "acme")
+	require.ErrorIs(t, err, streams.ErrRestoring)
+	_, err = Export(ctx, s.js, "acme", "")
+	require.ErrorIs(t, err, streams.ErrRestoring)
+	require.Empty(t, logtest.Messages(t, s.js, streams.Seals))
 }
 
 func TestAnExportKeepsEveryByteAcrossPieces(t *testing.T) {

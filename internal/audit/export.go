@@ -68,7 +68,7 @@ func Export(ctx context.Context, js jetstream.JetStream, namespace, after string
 	for c.part < partEnd && len(piece.Data) < schemas.MaxPiece {
 		var batch []*streams.Message
 		if c.part == partOpening {
-			piece.Data = fmt.Appendf(nil, `{"format":%d,"namespace":%q}`+"\n", trailFormat, namespace)
+			piece.Data = opening(namespace)
 		} else if batch, err = sources[c.part].Page(ctx, sources[c.part].filter, c.sequence, c.end); err != nil {
 			return piece, err
 		}
@@ -86,6 +86,9 @@ func Export(ctx context.Context, js jetstream.JetStream, namespace, after string
 		}
 		if c = (cursor{part: c.part + 1}); c.part < partEnd {
 			info, err := sources[c.part].Info(ctx)
+			if err == nil {
+				err = streams.CheckWhole(info)
+			}
 			if err != nil {
 				return piece, err
 			}
@@ -96,6 +99,10 @@ func Export(ctx context.Context, js jetstream.JetStream, namespace, after string
 		piece.Next = fmt.Sprintf(cursorFormat, c.part, c.sequence, c.offset, c.end)
 	}
 	return piece, nil
+}
+
+func opening(namespace string) []byte {
+	return fmt.Appendf(nil, `{"format":%d,"namespace":%q}`+"\n", trailFormat, namespace)
 }
 
 // encode writes an event by hand, since an encoder would not keep its exact bytes.

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandstate/sandstate/internal/durable"
+	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/internal/wait"
@@ -71,7 +72,7 @@ func NewSigner(js jetstream.JetStream, dir string, logger *slog.Logger) (s *Sign
 			s.ledger(f.Name()).sealed, err = openHead(data)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("read %s: %w", s.headFile(f.Name()), err)
+			return nil, fmt.Errorf("read %s: %w (put a copy back, or remove it to sign that namespace's log as it is)", s.headFile(f.Name()), err)
 		}
 	}
 	return s, err
@@ -135,17 +136,27 @@ func (s *Signer) follow(ctx context.Context) error {
 	}
 }
 
-// findPlace starts again from the first event if the log is no longer the one that was read.
-func (s *Signer) findPlace(ctx context.Context) error {
+// look returns the log's end, and whether it is still the log that has been read.
+func (s *Signer) look(ctx context.Context) (end uint64, same bool, err error) {
+	s.mu.Lock()
+	newest := s.newest
+	s.mu.Unlock()
 	info, err := s.log.Info(ctx)
 	if err == nil {
 		err = streams.CheckWhole(info)
 	}
-	if err != nil || s.newest == nil {
-		return err
+	if err != nil {
+		return 0, false, err
+	} else if newest == nil {
+		return info.State.LastSeq, true, nil
 	}
-	m, err := s.log.Next(ctx, ">", s.newest.Sequence)
-	if err != nil || (m != nil && m.Sequence == s.newest.Sequence && bytes.Equal(m.Data, s.newest.Data)) {
+	m, err := s.log.Next(ctx, ">", newest.Sequence)
+	return info.State.LastSeq, m != nil && m.Sequence == newest.Sequence && bytes.Equal(m.Data, newest.Data), err
+}
+
+// findPlace starts again from the first event if the log has been replaced.
+func (s *Signer) findPlace(ctx context.Context) error {
+	if _, same, err := s.look(ctx); err != nil || same {
 		return err
 	}
 	s.mu.Lock()
@@ -207,7 +218,9 @@ func (s *Signer) sealAll(ctx context.Context) (err error) {
 
 // seal saves a seal before anyone sees it, so that none is ever gone back on.
 func (s *Signer) seal(ctx context.Context, namespace string, l *ledger) error {
-	if err := s.publish(ctx, namespace, l); err != nil || len(l.marks) == 0 {
+	// A new key seals what the old one has, or else none of the trail would bear it.
+	due := len(l.marks) > 0 || (l.events > 0 && l.sealed.key != s.key.public)
+	if err := s.publish(ctx, namespace, l); err != nil || !due {
 		return err
 	}
 	h, err := s.key.sign(namespace, l.tally, l.marks)
@@ -217,6 +230,7 @@ func (s *Signer) seal(ctx context.Context, namespace string, l *ledger) error {
 	if err != nil {
 		return err
 	}
+	failpoint.Reach("seal-saved")
 	l.sealed, l.marks, l.published = h, nil, false
 	return s.publish(ctx, namespace, l)
 }
@@ -236,18 +250,20 @@ func (s *Signer) publish(ctx context.Context, namespace string, l *ledger) error
 
 // head covers every event that was stored before the call.
 func (s *Signer) head(ctx context.Context, namespace string) (Head, error) {
-	info, err := s.log.Info(ctx)
+	end, same, err := s.look(ctx)
 	if err != nil {
 		return Head{}, err
+	} else if !same {
+		return Head{}, schemas.Errorf(schemas.CodeUnavailable, "the log has been replaced, and the projector has yet to read it: ask again")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.position < info.State.LastSeq {
+	for s.position < end {
 		at := s.position
 		s.mu.Unlock()
 		waited := wait.For(ctx, 10*time.Millisecond)
 		if s.mu.Lock(); !waited {
-			return Head{}, schemas.Errorf(schemas.CodeUnavailable, "the projector has read %d of the log's %d events: ask again", at, info.State.LastSeq)
+			return Head{}, schemas.Errorf(schemas.CodeUnavailable, "the projector has read %d of the log's %d events: ask again", at, end)
 		}
 	}
 	l := s.ledgers[namespace]

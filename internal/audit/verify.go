@@ -96,23 +96,28 @@ func (v *verifier) line(n int, text []byte) error {
 	if text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff"))); len(text) == 0 {
 		return nil
 	}
+	// A line must be just as Export writes it. With a field given twice, or in another
+	// case, other programs could read something else than what is checked here.
+	is := func(written []byte) bool { return bytes.Equal(text, bytes.TrimSpace(written)) }
 	var l line
-	switch err := json.Unmarshal(text, &l); {
+	err := json.Unmarshal(text, &l)
+	event := &streams.Message{Subject: l.Subject, Data: append(l.Event, l.Raw...)}
+	switch {
 	case v.Namespace == "" && l.Format > trailFormat:
 		return schemas.Errorf(schemas.CodeIncompatible, "the trail's format %d is newer than this program's %d: upgrade sandstate", l.Format, trailFormat)
-	case v.Namespace == "" && (err != nil || l.Format < 1 || protocol.CheckNamespace(l.Namespace) != nil):
+	case v.Namespace == "" && (protocol.CheckNamespace(l.Namespace) != nil || !is(opening(l.Namespace))):
 		return errNoTrail
 	case v.Namespace == "":
 		if v.Namespace = l.Namespace; v.kept != nil && v.kept.namespace != l.Namespace {
 			return schemas.Errorf(schemas.CodeInvalid, "the kept head is of namespace %q and the trail of %q", v.kept.namespace, l.Namespace)
 		}
 		return nil
-	case err == nil && l.Subject != "":
-		return v.event(l.Subject, append(l.Event, l.Raw...))
-	case err == nil && l.Seal != nil && v.Events == 0:
+	case err == nil && l.Subject != "" && is(encode(partEvents, event)):
+		return v.event(event.Subject, event.Data)
+	case err == nil && v.Events == 0 && is(encode(partSeals, &streams.Message{Data: l.Seal})):
 		return v.seal(n, l.Seal)
 	}
-	return tampered("line %d, where event %d is due, is unreadable", n, v.Events+1)
+	return tampered("line %d, where event %d is due, is not as `audit export` writes it", n, v.Events+1)
 }
 
 func (v *verifier) seal(n int, signed []byte) error {
@@ -141,7 +146,7 @@ func (v *verifier) begin() error {
 			v.Keys = append(v.Keys, k)
 		}
 	}
-	if len(v.Keys) == 0 && len(v.Others) > 0 && (v.kept == nil || v.kept.events > 0) {
+	if len(v.Keys) == 0 && len(v.Others) > 0 {
 		return tampered("it is signed by the wrong key: %s", strings.Join(v.Others, ", "))
 	}
 	if v.kept != nil && !slices.Contains(v.Keys, v.kept.key) {
@@ -168,10 +173,9 @@ func (v *verifier) event(subject string, raw []byte) error {
 	name := fmt.Sprintf("event %d (%.64s %.64q, sequence %d)", v.Events, address.Kind, address.Name, sequence)
 	if schemas.CodeOf(broken) == schemas.CodeCorrupt {
 		return tampered("%s breaks its chain: %v", name, broken)
-	} else if broken != nil {
-		return broken
 	}
-	return v.compare(name)
+	// An event may seem to be of a newer format only because it has been changed.
+	return cmp.Or(v.compare(name), broken)
 }
 
 // compare holds the tally against every head that says something of this event.
@@ -220,7 +224,7 @@ func (v *verifier) finish() error {
 	switch {
 	case signed > v.Events:
 		return tampered("event %d is missing: %d were signed, and the trail ends after %d", v.Events+1, signed, v.Events)
-	case v.Signed == 0 && v.Events > 0 && v.kept == nil:
+	case v.Signed == 0 && v.Events > 0:
 		return tampered("nobody has signed any of its %d events: a projector signs only if it has --dir", v.Events)
 	}
 	return nil

@@ -11,6 +11,9 @@ import (
 // Audit says how much of a trail that has passed is proven, and by what.
 func Audit(w io.Writer, r audit.Report) error {
 	text := fmt.Sprintf("the trail of namespace %s is whole: %s, %d signed\n", r.Namespace, count(int(r.Events), "event"), r.Signed)
+	if r.Signed < r.Events {
+		text += fmt.Sprintf("nothing vouches for the last %s\n", count(int(r.Events-r.Signed), "event"))
+	}
 	if len(r.Keys) > 0 {
 		text += "signed by " + Clean(strings.Join(r.Keys, ", ")) + "\n"
 	}
