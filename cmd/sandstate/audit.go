@@ -11,7 +11,9 @@ import (
 
 	"github.com/sandstate/sandstate/client"
 	"github.com/sandstate/sandstate/internal/audit"
+	"github.com/sandstate/sandstate/internal/cli/connect"
 	"github.com/sandstate/sandstate/internal/cli/display"
+	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -31,13 +33,14 @@ signs it. Keep a head somewhere safe, and verify against that later.`,
 
 // fromTrail asks the hosts, or goes to JetStream itself if there are none.
 func (a *app) fromTrail(use func(audit.Source) error) error {
+	refusal := schemas.Errorf(schemas.CodeForbidden, "the trail of namespace %s is for operators", schemas.SystemNamespace)
 	if a.chosenNamespace() != schemas.SystemNamespace {
 		c, err := a.client()
 		if err != nil {
 			return err
 		}
-		if err := use(c); !errors.Is(err, client.ErrNoHost) {
-			return err
+		if refusal = use(c); !errors.Is(refusal, client.ErrNoHost) {
+			return refusal
 		}
 	}
 	js, err := a.jetStream("sandstate audit")
@@ -45,6 +48,10 @@ func (a *app) fromTrail(use func(audit.Source) error) error {
 		return err
 	}
 	defer js.Conn().Close()
+	// A tenant's requests would only go unanswered.
+	if !connect.MayHear(js.Conn(), streams.SealPrefix+a.chosenNamespace()) {
+		return refusal
+	}
 	return use(audit.Direct{JS: js, Namespace: a.chosenNamespace()})
 }
 

@@ -59,19 +59,32 @@ func (t Target) DialNamespace(name, namespace string) (*nats.Conn, error) {
 	if err != nil || conn.Opts.InboxPrefix != "" {
 		return conn, err
 	}
-	prefix := schemas.InboxPrefix(namespace)
-	if probe, err := conn.SubscribeSync(prefix + ".probe"); err == nil {
-		if conn.Flush() == nil && !errors.Is(conn.LastError(), nats.ErrPermissionViolation) {
-			conn.Opts.InboxPrefix = prefix
-		}
-		_ = probe.Unsubscribe() // a broken connection shows at the first command
+	if prefix := schemas.InboxPrefix(namespace); anonymous(conn) || MayHear(conn, prefix+".probe") {
+		conn.Opts.InboxPrefix = prefix
 	}
 	return conn, nil
 }
 
+// anonymous needs both sides' word, since a server with a default user asks nobody to log in.
+func anonymous(conn *nats.Conn) bool {
+	o := &conn.Opts
+	return !conn.AuthRequired() && o.User+o.Token+o.Nkey == "" && o.UserJWT == nil && !strings.Contains(conn.ConnectedUrl(), "@")
+}
+
+// MayHear reports whether the server lets a new connection subscribe to a subject. It
+// takes a round trip.
+func MayHear(conn *nats.Conn, subject string) bool {
+	probe, err := conn.SubscribeSync(subject)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = probe.Unsubscribe() }() // a broken connection shows at the first command
+	return conn.Flush() == nil && !errors.Is(conn.LastError(), nats.ErrPermissionViolation)
+}
+
 func (t Target) credentials() []nats.Option {
 	var opts []nats.Option
-	if creds := cmp.Or(t.Creds, os.Getenv("NATS_CREDS")); creds != "" {
+	if creds := cmp.Or(t.Creds, os.Getenv("NATS_CREDS")); creds != "" && (t.Creds != "" || t.NKey == "") {
 		opts = append(opts, withoutLogin, nats.UserCredentials(creds))
 	} else if file := cmp.Or(t.NKey, os.Getenv("NATS_NKEY")); file != "" {
 		opts = append(opts, withoutLogin, func(o *nats.Options) error {

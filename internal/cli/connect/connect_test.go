@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/internal/cli/connect"
+	"github.com/sandstate/sandstate/schemas"
 )
 
 // start runs a server without JetStream, whose password is its name.
@@ -90,4 +91,24 @@ func TestFailuresNameTheirCauseAndNoPassword(t *testing.T) {
 	require.NoError(t, err)
 	defer conn.Close()
 	assert.Equal(t, connect.ErrNoJetStream, connect.Missing(t.Context(), conn))
+}
+
+func TestTheNamespacesInboxIsTakenUnlessTheUserMayNotHaveIt(t *testing.T) {
+	isolate(t)
+	limited := &server.Permissions{Subscribe: &server.SubjectPermission{Allow: []string{"_INBOX.>"}}}
+	url := serve(t, &server.Options{NoAuthUser: "open", Users: []*server.User{
+		{Username: "open", Password: "secret"}, {Username: "limited", Password: "secret", Permissions: limited},
+	}})
+	inbox := func(server string) string {
+		conn, err := connect.Target{Server: server}.DialNamespace("test", "acme")
+		require.NoError(t, err)
+		defer conn.Close()
+		return conn.Opts.InboxPrefix
+	}
+	assert.Equal(t, schemas.InboxPrefix("acme"), inbox(url))
+	assert.Equal(t, schemas.InboxPrefix("acme"), inbox(strings.Replace(url, "//", "//open:secret@", 1)))
+	assert.Empty(t, inbox(strings.Replace(url, "//", "//limited:secret@", 1)))
+	t.Setenv("NATS_USER", "limited")
+	t.Setenv("NATS_PASSWORD", "secret")
+	assert.Empty(t, inbox(url))
 }

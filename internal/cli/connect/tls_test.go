@@ -69,6 +69,8 @@ func TestMutualTLSAndAnNKey(t *testing.T) {
 	require.ErrorContains(t, dials(stranger), "refused the login")
 	require.ErrorContains(t, dials(distrustful), "certificate")
 	require.Error(t, dials(anonymous))
+	t.Setenv("NATS_CREDS", "another.creds")
+	require.NoError(t, dials(whole), "a flag comes before a variable")
 }
 
 func TestACredentialsFile(t *testing.T) {
