@@ -39,7 +39,9 @@ const (
 
 // Config is what a projector needs.
 type Config struct {
-	// Conn should reconnect without limit.
+	// Conn should reconnect without limit. Whoever listens to events sees its inbox, so
+	// with tenants give it the [schemas.InboxPrefix] of [schemas.SystemNamespace], in
+	// which hosts do not answer them.
 	Conn *nats.Conn
 	// Dir, if set, is where it keeps a key, with which it then signs the audit trail.
 	Dir string

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandstate/sandstate/client"
 	"github.com/sandstate/sandstate/internal/logtest"
+	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/schemas"
 	"github.com/sandstate/sandstate/workflow"
 )
@@ -103,7 +104,9 @@ func TestATenantDoesItsWholeJobAndReachesNoOther(t *testing.T) {
 	require.Equal(t, "file\n", listed)
 	user.must("audit", "verify", "--head", user.keep("audit", "head"))
 	require.NotContains(t, user.must("audit", "export"), "theirs")
-	require.NoError(t, failureOf(live.NextMsgWithContext(w.ctx)))
+	announced, err := live.NextMsgWithContext(w.ctx)
+	require.NoError(t, err)
+	require.False(t, protocol.MayReply("acme", announced.Reply), "a tenant can see the projector's inbox, and must not have a host write there")
 	require.NoError(t, user.conn.LastError())
 
 	t.Log("the subscriber's whole job")
@@ -125,6 +128,14 @@ func TestATenantDoesItsWholeJobAndReachesNoOther(t *testing.T) {
 	user.requireNamesStayInside(theirs.get().Snapshot.Manifest)
 	w.requireRepliesStayInside(user, subscriber, theirs)
 	require.Equal(t, before, w.must("audit", "head"), "nothing has been added to the other namespace's log")
+}
+
+func TestATenantIsToldWhyItGetsNoTrail(t *testing.T) {
+	skipIfShort(t)
+	user := tenantWorld(t).as("acme")
+	user.refused("no sandstate host is running", "audit", "head")
+	user.refused("no sandstate host is running", "audit", "verify")
+	user.refused("is for operators", "-n", schemas.SystemNamespace, "audit", "export")
 }
 
 func (w *world) requireClosedRoutes() {

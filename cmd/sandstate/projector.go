@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/sandstate/sandstate/internal/cli/display"
 	"github.com/sandstate/sandstate/projector"
+	"github.com/sandstate/sandstate/schemas"
 )
 
 func (a *app) projector() *cobra.Command {
@@ -28,6 +30,7 @@ With --dir it also signs the audit trail. Its key is made there, and never enter
 	completeFlag(cmd, "dir", completeFolders)
 	cmd.AddCommand(a.rebuild())
 	return daemon(cmd, func(ctx context.Context, logger *slog.Logger) error {
+		a.target.InboxPrefix = cmp.Or(a.target.InboxPrefix, schemas.InboxPrefix(schemas.SystemNamespace))
 		conn, err := a.dialDaemon(ctx, "sandstate projector", logger)
 		if err != nil {
 			return err
