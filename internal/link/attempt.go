@@ -96,13 +96,20 @@ func (t *attempt) receive(f frame) error {
 		return errLost
 	}
 	m, err := c.session.receive(f)
-	if m != nil && m.kind == kindReply {
-		if done, pending := c.calls[m.stream]; pending {
-			delete(c.calls, m.stream)
-			done <- outcome{reply: Message{Code: m.code, Body: m.data}}
-		}
+	if m == nil || m.kind != kindReply {
+		return err
 	}
-	return err
+	call, pending := c.calls[m.stream]
+	if !pending {
+		return nil
+	}
+	// A guest that guessed at streams could otherwise have requests pile up unread.
+	if !call.request.left {
+		return fmt.Errorf("%w: a reply to a request that has not been sent", ErrProtocol)
+	}
+	delete(c.calls, m.stream)
+	call.done <- outcome{reply: Message{Code: m.code, Body: m.data}}
+	return nil
 }
 
 func (t *attempt) handshake(f frame) error {

@@ -26,10 +26,16 @@ type Client struct {
 	mu       sync.Mutex
 	session  *session
 	resuming bool // the guest has welcomed this session before
-	calls    map[uint64]chan<- outcome
+	calls    map[uint64]call
 	streams  uint64
 	closed   bool
 	dialErr  error
+}
+
+// call is a request that waits for its reply.
+type call struct {
+	request *message
+	done    chan<- outcome
 }
 
 type outcome struct {
@@ -41,7 +47,7 @@ type outcome struct {
 // break, until Close. dial must return when its context ends.
 func NewClient(dial func(context.Context) (net.Conn, error)) *Client {
 	ctx, stop := context.WithCancel(context.Background())
-	c := &Client{stop: stop, stopped: make(chan struct{}), wake: make(wakeup, 1), calls: map[uint64]chan<- outcome{}}
+	c := &Client{stop: stop, stopped: make(chan struct{}), wake: make(wakeup, 1), calls: map[uint64]call{}}
 	c.reset(nil)
 	go c.redial(ctx, dial)
 	return c
@@ -74,7 +80,7 @@ func (c *Client) Call(ctx context.Context, request Message) (Message, error) {
 	}
 	m := &message{kind: kindRequest, code: request.Code, stream: 2*c.streams + 1, data: request.Body}
 	c.streams++
-	c.calls[m.stream] = done
+	c.calls[m.stream] = call{m, done}
 	c.session.send(m)
 	c.mu.Unlock()
 	c.wake.signal()
@@ -101,8 +107,8 @@ func (c *Client) Call(ctx context.Context, request Message) (Message, error) {
 func (c *Client) reset(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, done := range c.calls {
-		done <- outcome{err: cause}
+	for _, call := range c.calls {
+		call.done <- outcome{err: cause}
 	}
 	clear(c.calls)
 	c.session, c.resuming = &session{id: rand.Uint64()}, false

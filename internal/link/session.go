@@ -24,6 +24,7 @@ type message struct {
 	data   []byte
 
 	framed    int  // bytes of data already put in frames
+	left      bool // its last frame has left the queue
 	cancelled bool // follow the last frame with a cancellation
 }
 
@@ -101,7 +102,7 @@ func (s *session) cut() frame {
 		f.kind, f.code, f.size = m.kind, m.code, uint32(len(m.data))
 	}
 	if m.framed += len(f.payload); m.framed == len(m.data) {
-		*queue = slices.Delete(*queue, 0, 1)
+		*queue, m.left = slices.Delete(*queue, 0, 1), true
 		if m.cancelled {
 			s.cancel(m)
 		}
