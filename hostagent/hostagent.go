@@ -101,14 +101,11 @@ func unlessStopped(ctx context.Context, err error) error {
 	return err
 }
 
-// awaitLog waits for a cluster that is still choosing its leaders.
+// awaitLog waits for a cluster that is still choosing its leaders, and refuses half a restore.
 func (a *agent) awaitLog(ctx context.Context) error {
 	return a.persist(ctx, func() error {
-		info, err := streams.Leader{JS: a.js, Stream: schemas.LogStream}.Info(ctx)
-		if err != nil {
-			return err
-		}
-		return streams.CheckWhole(info)
+		_, err := streams.Leader{JS: a.js, Stream: schemas.LogStream}.Info(ctx)
+		return err
 	})
 }
 
@@ -132,6 +129,10 @@ func (a *agent) persist(ctx context.Context, op func() error) error {
 
 // join takes a lease for a new incarnation.
 func (a *agent) join(ctx context.Context) (l *lease.Lease, err error) {
+	// The last lease may have been lost with all of NATS, which is now being restored.
+	if err := a.awaitLog(ctx); err != nil {
+		return nil, err
+	}
 	err = a.persist(ctx, func() error {
 		own, _, err := events.NewLog(a.js, drain.Apply).Salvage(ctx, drain.Address(a.Name))
 		if err != nil {

@@ -41,7 +41,7 @@ func (a *app) restore() *cobra.Command {
 		Long: `Put a backup into an empty NATS, in place of init. Sandboxes that ran come back paused.
 Start the hosts and the projector afterwards. If it is cut short, run it again.
 
-On a cluster it makes as many replicas as the original had.`,
+On a cluster it makes as many replicas as the original had, or as init has made if that is more.`,
 		Example: "  sandstate restore /backups/2027-01-04 --server nats://new:4222",
 		Args:    takes("DIR"), ValidArgsFunction: completeFolders,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
@@ -66,6 +67,7 @@ func tellNamespace(ctx context.Context, js jetstream.JetStream, namespace string
 	e := events.Event{Type: schemas.EventRestored, RequestID: m.ID, Actor: actor}
 	if e.Data, err = json.Marshal(schemas.BackupEvent{Backup: m.ID, TakenAt: m.TakenAt}); err == nil {
 		_, err = log.Append(ctx, v, e)
+		failpoint.Count("restore-announced")
 	}
 	return err
 }
@@ -82,6 +84,7 @@ func tellSandbox(ctx context.Context, js jetstream.JetStream, address schemas.Ad
 		var e events.Event
 		if e, err = change.Event(sandbox.Cause{RequestID: m.ID, Actor: actor}); err == nil {
 			v, err = log.Append(ctx, v, e)
+			failpoint.Count("restore-announced")
 		}
 		done = change.Type == schemas.EventRestored
 	}

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -18,6 +19,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/internal/wait"
 	"github.com/sandstate/sandstate/schemas"
@@ -179,10 +181,32 @@ func fillStream(ctx context.Context, stream streams.Leader, path string, progres
 				}
 				sent = nil
 				progress(n)
+				failpoint.Reach("restore-filling")
 			}
 		}
 		return awaitAcks(ctx, stream, sent)
 	})
+}
+
+// holdsFile reports whether a stream begins with exactly a file's messages.
+func holdsFile(ctx context.Context, stream streams.Leader, path string) (bool, error) {
+	want, got := sha256.New(), sha256.New()
+	add := func(sum io.Writer, subject string, data []byte) {
+		fmt.Fprintf(sum, "%s %d\n%s", subject, len(data), data)
+	}
+	var count uint64
+	for m, err := range messagesIn(path) {
+		if err != nil {
+			return false, damaged("%v", err)
+		}
+		add(want, m.Subject, m.Data)
+		count++
+	}
+	err := readStream(ctx, stream, count, func(m *streams.Message) error {
+		add(got, m.Subject, m.Data)
+		return nil
+	})
+	return bytes.Equal(want.Sum(nil), got.Sum(nil)), err
 }
 
 func awaitAcks(ctx context.Context, stream streams.Leader, sent []jetstream.PubAckFuture) error {

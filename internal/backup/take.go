@@ -20,6 +20,7 @@ import (
 
 	"github.com/sandstate/sandstate/internal/collect"
 	"github.com/sandstate/sandstate/internal/durable"
+	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/install"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/objectstore"
@@ -56,9 +57,6 @@ func Take(ctx context.Context, js jetstream.JetStream, dir string, report Report
 	defer report.Step("")
 	log := streams.Leader{JS: js, Stream: schemas.LogStream}
 	info, err := describe(ctx, log)
-	if err == nil {
-		err = streams.CheckWhole(info)
-	}
 	if err != nil {
 		return m, err
 	}
@@ -81,6 +79,7 @@ func Take(ctx context.Context, js jetstream.JetStream, dir string, report Report
 	if err != nil {
 		return m, err
 	}
+	failpoint.Reach("backup-copied")
 	m.TakenAt, m.Damage = needs.At.UTC(), needs.Damage
 	err = writeMessages(filepath.Join(dir, logFile), func(put func(*streams.Message) error) error {
 		return readStream(ctx, log, needs.Through, func(message *streams.Message) error {
@@ -271,6 +270,7 @@ func (t *taker) finish(folder *os.File, needs collect.Needs, m *Manifest) error 
 		err = unix.Syncfs(int(folder.Fd()))
 	}
 	if err == nil {
+		failpoint.Reach("backup-synced")
 		err = durable.WriteFile(filepath.Join(t.dir, manifestFile), append(data, '\n'), 0o600)
 	}
 	if err != nil {

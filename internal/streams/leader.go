@@ -49,6 +49,7 @@ type Message struct {
 // Leader reads and writes one stream through its leader. The library's own
 // reads go to any replica where the stream allows that, and may be stale.
 // Each method makes one attempt, and reports an outage as CodeUnavailable.
+// A log that is still being restored is [ErrRestoring].
 type Leader struct {
 	JS     jetstream.JetStream
 	Stream string
@@ -129,6 +130,10 @@ func (l Leader) info(ctx context.Context, query map[string]any) (*jetstream.Stre
 	}
 	if err := l.judge(info.Cluster, asked, reconnects); err != nil {
 		return nil, l.Classify(err)
+	}
+	if err := checkMark(ctx, &info); err != nil {
+		l.proofs().Delete(l.Stream) // so that the next read asks too
+		return nil, err
 	}
 	return &info, nil
 }

@@ -38,20 +38,6 @@ const SealPrefix = "sandstate.seal."
 // FeedMark is where projectors keep the feed's position.
 const FeedMark = ProgressPrefix + "feed"
 
-// Restoring is the key in the log's metadata that names a backup, until that is restored.
-const Restoring = "sandstate.restoring"
-
-// ErrRestoring is the error of [CheckWhole].
-var ErrRestoring = schemas.Errorf(schemas.CodeConflict, "a restore into this NATS has not finished: wait for it, or run `sandstate restore` again")
-
-// CheckWhole refuses a log that holds only a part of a backup, which would pass for older state.
-func CheckWhole(log *jetstream.StreamInfo) error {
-	if log.Config.Metadata[Restoring] != "" {
-		return ErrRestoring
-	}
-	return nil
-}
-
 // LogConfig is that of a new log.
 func LogConfig(replicas int) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
