@@ -2,7 +2,10 @@ package test
 
 import (
 	"encoding/json"
+	"fmt"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -86,4 +89,51 @@ func TestOnlyAnOperatorsSubjectDrainsAHost(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(w.must("drain", "a", "--idempotency-key", "k", "--json")), &again))
 	require.False(t, again.Drained)
 	w.must("gc")
+}
+
+func TestAMoveWhoseHostDiesHalfWayIsFinishedOrCalledOff(t *testing.T) {
+	skipIfShort(t)
+	w := newWorld(t, 1)
+	a := w.host("a")
+	box := w.create("web", schemas.CreateRequest{Standby: schemas.Standby(time.Hour)})
+	box.startCounter()
+	box.sh(step)
+	// abandon has a host die between a move's pause and its start, with no client to try again.
+	abandon := func(from *host, to string) {
+		from.dieAt("departed")
+		subject := "sandstate.host." + w.incarnation(from.name) + ".default.sandbox.web.move"
+		require.NoError(t, w.conn.Publish(subject, fmt.Appendf(nil, `{"host":%q}`, to)))
+		from.wait()
+		from.destroy()
+	}
+
+	b := w.host("b")
+	abandon(a, "b")
+	require.Equal(t, "b", box.awaitEvent(schemas.EventResumed, 1).Host)
+	box.requireSteps(1)
+
+	// The destination dies too, and the host that is left has no room.
+	c := w.host("c")
+	w.host("small", "--memory", "128MiB")
+	c.dieAt("claimed")
+	abandon(b, "c")
+	c.wait()
+	stayed := box.awaitEvent(schemas.EventPaused, 3)
+	require.Equal(t, []string{schemas.ReasonStartFailed, ""}, []string{stayed.Reason, stayed.Destination})
+	require.Contains(t, stayed.Detail, "no_capacity")
+
+	// A pause that comes between the two parts has the last word.
+	d := w.host("d")
+	box.requireSteps(1)
+	w.host("e")
+	abandon(d, "e")
+	require.Equal(t, schemas.StatePaused, box.pause().State)
+	require.Equal(t, []string{schemas.ReasonRequested, ""}, []string{box.get().Reason, box.get().Host})
+	box.requireSteps(1)
+}
+
+func (w *world) incarnation(name string) string {
+	hosts, err := w.client.Hosts(w.ctx)
+	require.NoError(w.t, err)
+	return hosts[slices.IndexFunc(hosts, func(h schemas.Host) bool { return h.Name == name })].Incarnation
 }

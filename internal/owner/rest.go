@@ -37,6 +37,7 @@ func (h *Host) Leave(ctx context.Context, address schemas.Address, cause sandbox
 		err = a.rest(cause, true, func(s sandbox.State, last schemas.Snapshot) sandbox.Change { return s.Depart(destination, last) })
 		if err == nil {
 			a.endRun()
+			failpoint.Reach("departed")
 			a.logger.Info("paused to leave", "destination", destination)
 		}
 		return none, err

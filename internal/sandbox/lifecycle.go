@@ -115,6 +115,15 @@ func (s State) Depart(destination string, snapshot schemas.Snapshot) Change {
 	return c
 }
 
+// Stay calls off the move of a sandbox that has departed, and leaves it paused. The
+// caller has seen to it that no live host has claimed it.
+func (s State) Stay(reason, detail string) Change {
+	s.Owner = Owner{}
+	c := s.Pause(reason, s.Snapshot)
+	c.Data.Detail = detail
+	return c
+}
+
 // Stop keeps only the disks: those of snapshot, or of the newest one if that
 // is nil.
 func (s State) Stop(snapshot *schemas.Snapshot) Change {

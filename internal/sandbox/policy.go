@@ -107,6 +107,9 @@ func (s State) StopsAt() time.Time {
 	if s.Status != schemas.StatePaused || s.Spec.Standby <= 0 || s.Snapshot.Unsynced || len(s.Unsaved) > 0 || s.Reason == schemas.ReasonDamage {
 		return time.Time{}
 	}
+	if s.Destination != "" { // it only pauses to move
+		return time.Time{}
+	}
 	end := cmp.Or(s.Meter.Since, s.UpdatedAt).Add(time.Duration(s.Spec.Standby))
 	if s.HeldUntil.After(end) {
 		return s.HeldUntil

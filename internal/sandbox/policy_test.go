@@ -187,3 +187,28 @@ func TestAStoppedSandboxsServiceEndsWithoutABoot(t *testing.T) {
 	require.Equal(t, []any{schemas.ProcessInterrupted, schemas.ReasonRequested}, []any{h.Process(ended).State, h.Process(ended).Reason})
 	require.Equal(t, []string{kept}, h.boot().Retried)
 }
+
+func TestAMoveIsNoStandbyUntilItIsCalledOff(t *testing.T) {
+	h := running(t)
+	h.set(schemas.SetRequest{Standby: schemas.Standby(time.Second)})
+	h.do(h.Depart("b", h.snapshot()))
+	require.Zero(t, h.StopsAt())
+	require.True(t, h.TakesMemory())
+
+	before := h.State
+	h.do(h.Claim("b", "dead"))
+	h.do(h.Stay(schemas.ReasonRequested, ""))
+	require.NotZero(t, h.StopsAt())
+	require.False(t, h.TakesMemory())
+	require.Equal(t, []any{before.Snapshot, before.Checkpoints, before.Timeline}, []any{h.Snapshot, h.Checkpoints, h.Timeline})
+}
+
+func TestARestoreCallsOffAMove(t *testing.T) {
+	h := running(t)
+	h.do(h.Depart("b", h.snapshot()))
+	h.do(h.Claim("b", "gone"))
+	for c := h.Restore(dawn); c.Type != schemas.EventRestored; c = h.Restore(dawn) {
+		h.do(c)
+	}
+	require.Equal(t, []any{schemas.StatePaused, schemas.ReasonRestored, false}, []any{h.Status, h.Reason, h.TakesMemory()})
+}

@@ -73,6 +73,8 @@ func (s State) Restore(takenAt time.Time) Change {
 		return s.Park(Failure{Reason: schemas.ReasonRestored, Host: s.Owner.Host, LastAlive: takenAt}, schemas.ReasonRestored, "")
 	case s.Claimed():
 		return s.Release(schemas.ReasonRestored, "")
+	case s.Destination != "":
+		return s.Stay(schemas.ReasonRestored, "")
 	}
 	c := s.change(schemas.EventRestored)
 	c.Data.Detail = "from a backup of " + takenAt.Format(time.RFC3339)

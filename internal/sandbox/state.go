@@ -44,7 +44,8 @@ type State struct {
 	Owner Owner `json:"owner,omitzero"`
 	// LastOwner ran it last, and may still have its layers or its frozen VM.
 	LastOwner Owner `json:"last_owner,omitzero"`
-	// Destination is where a move has paused it to go. Whoever wakes it tries there first.
+	// Destination is where a move has paused it to go. Whoever wakes it tries there first,
+	// and the timekeeper does if nobody else has.
 	Destination string `json:"destination,omitempty"`
 	// Failure is set from a recovery's first claim until it has been reported.
 	Failure Failure `json:"failure,omitzero"`

@@ -160,12 +160,7 @@ func (n *Node) sendAway(ctx context.Context, c *command, address schemas.Address
 	if err := n.Owner.Leave(ctx, address, c.cause().Unkeyed(), destination); err != nil || destination == "" {
 		return false, err
 	}
-	arrive, err := c.follow(address, verbArrive, "", &schemas.Empty{})
-	if err != nil {
-		return false, err
-	}
-	arrive.uid = v.State.UID
-	if _, err = n.route(ctx, arrive); err != nil && ctx.Err() == nil {
+	if err = n.sendArrive(ctx, c, address, v.State.UID); err != nil && ctx.Err() == nil {
 		n.Logger.Warn("a drained sandbox stays paused", "sandbox", address.Key(), "error", err)
 	}
 	return err == nil, ctx.Err()

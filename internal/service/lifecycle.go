@@ -23,8 +23,10 @@ func (a *attempt) planPause(ctx context.Context) (any, error) {
 	case err != nil:
 	case a.orphaned():
 		err = a.park(ctx, a.cause(), schemas.ReasonRequested, "")
-	case a.State.Status == schemas.StateRunning:
+	case a.State.Status == schemas.StateRunning, a.State.Destination != "" && a.held():
 		err = errNeedsHost
+	case a.State.Destination != "":
+		err = a.append(ctx, a.cause(), a.State.Stay(schemas.ReasonRequested, ""))
 	}
 	return a.describe(), err
 }

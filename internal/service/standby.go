@@ -20,8 +20,8 @@ const (
 	standbyAgain = 5 * time.Second
 )
 
-// timetable says when to look next at each sandbox whose standby may end. It only
-// prompts: the log decides.
+// timetable says when to look next at each sandbox whose standby may end, or whose
+// move may have stalled. It only prompts: the log decides.
 type timetable struct {
 	mu    sync.Mutex
 	times map[schemas.Address]time.Time
@@ -86,15 +86,20 @@ func mayStartStandby(event []byte) bool {
 	return false
 }
 
-// review stops a sandbox if its standby has ended, and returns when to look at it
-// again, if ever.
+// review stops a sandbox if its standby has ended, or starts it if its move has
+// stalled. It returns when to look at it again, if ever.
 func (n *Node) review(address schemas.Address) time.Time {
 	v, err := n.Log.Load(n.ctx, address)
-	end := v.State.StopsAt()
+	end, moving := v.State.StopsAt(), v.State.Destination != ""
+	if moving {
+		end = n.arrivesBy(v.State)
+	}
 	if err == nil && (end.IsZero() || end.After(time.Now())) {
 		return end
 	}
-	if err == nil {
+	if err == nil && moving {
+		err = n.finishMove(n.ctx, address, v.State)
+	} else if err == nil {
 		_, err = n.route(n.ctx, &command{address: address, verb: verbExpire})
 	}
 	if damaged(err) {

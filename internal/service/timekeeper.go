@@ -10,7 +10,7 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-// timekeeperAddress chooses the host that ends standbys and runs the runs' clock.
+// timekeeperAddress chooses the host that ends standbys, finishes moves and runs the runs' clock.
 var timekeeperAddress = schemas.Address{Kind: schemas.KindSandbox}
 
 // timekeeper is what that host knows, as of a position in the log.
