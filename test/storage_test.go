@@ -218,3 +218,28 @@ func TestLogHoldsNoSecrets(t *testing.T) {
 		}
 	}
 }
+
+func TestABucketIsAddedWhileEverythingRuns(t *testing.T) {
+	skipIfShort(t)
+	w := newWorld(t, 1)
+	w.host("a")
+	w.host("b")
+	b := w.create("web", schemas.CreateRequest{Host: "a"})
+	b.startCounter()
+	w.leaveRoom(1 << 20)
+	adding := background(func() (string, error) { return w.try("init", "--bucket", "1", "--max-bytes", "1G") })
+	w.memory("notes").put("key", "meanwhile")
+	out, err := adding()
+	require.NoError(t, err, out)
+
+	// This fills the first bucket part way through an upload, and no step fails.
+	sum := b.sh(fill + "; " + checksum)
+	b.sh(step)
+	require.Greater(t, w.storedBytes("OBJ_sandstate-blobs-1"), int64(4<<20))
+	// The other host has not heard of the new bucket.
+	w.must("move", "web", "--host", "b")
+	w.collect()
+	require.Equal(t, sum, b.sh("echo 3 >/proc/sys/vm/drop_caches; "+checksum))
+	b.requireSteps(1)
+	require.Empty(t, b.eventsOf(schemas.EventRecovered))
+}
