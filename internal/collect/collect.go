@@ -122,20 +122,23 @@ func (c *Collector) judge(p prefix, objects []objectstore.Object, result *Result
 		}
 	}
 	for _, o := range objects {
-		count, bytes := &result.FreedObjects, &result.FreedBytes
+		size := schemas.Size(o.Bytes)
 		switch {
 		case needed[o.ID]:
-			count, bytes = &result.KeptObjects, &result.KeptBytes
+			result.KeptObjects++
+			result.KeptBytes += size
 		case c.awaited(o.Owner, p.now.Sub(newest[o.Owner]), tagged):
-			count, bytes = &result.SparedObjects, &result.SparedBytes
+			result.SparedObjects++
+			result.SparedBytes += size
 		default:
+			result.FreedObjects++
+			result.FreedBytes += size
 			garbage = append(garbage, o)
+			continue
 		}
-		*count++
-		*bytes += schemas.Size(o.Bytes)
 		t, _ := tag.Parse(o.Owner)
-		if _, limited := result.Stored[namespaces[t.Aggregate]]; limited && count != &result.FreedObjects {
-			result.Stored[namespaces[t.Aggregate]] += schemas.Size(o.Bytes)
+		if _, limited := result.Stored[namespaces[t.Aggregate]]; limited {
+			result.Stored[namespaces[t.Aggregate]] += size
 		}
 	}
 	return garbage

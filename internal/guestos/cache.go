@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandstate/sandstate/internal/durable"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -155,11 +156,7 @@ func (x index) files() (names []string) {
 
 // rename syncs first, so that not even a power cut leaves a partial file under the new name.
 func rename(from, to string) error {
-	f, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(f.Sync(), f.Close()); err != nil {
+	if err := durable.Sync(from); err != nil {
 		return err
 	}
 	return os.Rename(from, to)
