@@ -76,8 +76,8 @@ func loadStreams(ctx context.Context, js jetstream.JetStream, dir string, m Mani
 		if whole, err := holdsFile(ctx, stream, path); err != nil {
 			return err
 		} else if !whole {
-			return cmp.Or(remark(ctx, js, spoiled), error(schemas.Errorf(schemas.CodeConflict,
-				"something else has written to stream %s during the restore: stop all hosts and projectors, and run restore again", stream.Stream)))
+			return cmp.Or(remark(ctx, js, spoiled), schemas.Errorf(schemas.CodeConflict,
+				"something else has written to stream %s during the restore: stop all hosts and projectors, and run restore again", stream.Stream))
 		}
 	}
 	return nil
