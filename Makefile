@@ -3,10 +3,12 @@ NATS_CLI := v0.5.0
 GOLANGCI := v2.15.0
 nats_dir := $(CURDIR)/.tools/nats-$(NATS_CLI)
 lint_dir ?= $(CURDIR)/.tools/golangci-lint-$(GOLANGCI)
+py := $(CURDIR)/.tools/python/bin
+uv_install := UV_SYSTEM_CERTS=1 "$(py)/uv" pip install -q --python "$(py)/python"
 
 PREFIX ?= /usr/local
 
-.PHONY: build install deb packages setup run demo test test-long test-firecracker test-packages test-guest lint lint-main lint-temporal bench chaos fuzz
+.PHONY: build install deb packages setup run demo test test-long test-firecracker test-packages test-guest python lint lint-main lint-temporal lint-python bench chaos fuzz
 
 # The guest agent is PID 1 of a VM that may have no C library.
 build:
@@ -43,7 +45,7 @@ test-long: PACKAGES := test-long
 # The end-to-end suite runs by itself, since its VMs want the cores.
 test test-long: test-packages
 	go build -o .tools/setup/ ./cmd/sandstate
-	@$(MAKE) --no-print-directory -j3 test-guest lint-main lint-temporal $(if $(SHORT),,$(nats_dir)/nats)
+	@$(MAKE) --no-print-directory -j3 test-guest lint-main lint-python lint-temporal $(if $(SHORT),,$(nats_dir)/nats)
 	GORACE=atexit_sleep_ms=0 go test $(race) $(SHORT) -p 3 -timeout 30m $$(go list ./... | grep -v '/test$$')
 	PATH="$(nats_dir):$$PATH" go test $(race) $(SHORT) -timeout 3h ./test
 
@@ -71,7 +73,7 @@ fuzz:
 test-firecracker: packages
 	go run ./test/kvmhost -run '^TestReal' ./internal/vmm/firecracker ./test
 
-lint: lint-main lint-temporal
+lint: lint-main lint-temporal lint-python
 
 lint-main: $(lint_dir)/golangci-lint
 	@unformatted=$$(gofmt -l test/temporal $$(go list -f '{{.Dir}}' ./...)); test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
@@ -81,10 +83,26 @@ lint-main: $(lint_dir)/golangci-lint
 lint-temporal: $(lint_dir)/golangci-lint
 	cd test/temporal && "$(lint_dir)/golangci-lint" run --allow-parallel-runners
 
-# Runs are compared with Temporal if it is on PATH, or micromamba can fetch it.
-bench: packages
+lint-python: python
+	"$(py)/ruff" format --check .
+	"$(py)/ruff" check .
+	"$(py)/python" sdk/python/tools/make_sync.py --check
+	cd sdk/python && "$(py)/mypy"
+
+# The environment of the Python tests. It has the SDK as the checkout has it.
+python: .tools/python/made
+.tools/python/made: sdk/python/pyproject.toml sdk/python/requirements-test.txt
+	python3 -m venv --clear .tools/python
+	"$(py)/pip" install -q uv
+	$(uv_install) -r sdk/python/requirements-test.txt -e sdk/python
+	touch $@
+
+# Temporal and PostgreSQL are compared with if they are installed, or micromamba can fetch them.
+bench: packages python
+	$(uv_install) -r sdk/python/requirements-bench.txt
+	-@command -v initdb >/dev/null || test -e /usr/lib/postgresql -o -e .tools/postgres || micromamba create -y -q -p "$(CURDIR)/.tools/postgres" -c conda-forge postgresql
 	-@command -v temporal >/dev/null || test -e .tools/temporal || micromamba create -y -q -p "$(CURDIR)/.tools/temporal" -c conda-forge temporalio-cli
-	PATH="$$PATH:$(CURDIR)/.tools/temporal/bin" go test -run '^$$' -bench . -benchtime 1x -timeout 2h ./test
+	PATH="$$PATH:$(CURDIR)/.tools/temporal/bin:$(CURDIR)/.tools/postgres/bin" go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 2h ./test
 
 $(nats_dir)/nats:
 	GOBIN="$(nats_dir)" go install github.com/nats-io/natscli/nats@$(NATS_CLI)

@@ -28,6 +28,7 @@ func TestCallsAgreeWithTheTableOfVerbs(t *testing.T) {
 		"sandbox.web.checkpoints":   func() error { return failure(w.web.Checkpoints(ctx)) },
 		"sandbox.web.rm_checkpoint": func() error { return w.web.RemoveCheckpoint(ctx, "a", key) },
 		"sandbox.web.rollback":      func() error { return failure(w.web.Rollback(ctx, schemas.RollbackRequest{Checkpoint: "a"}, key)) },
+		"sandbox.web.recall":        func() error { return failure(w.web.Recall(ctx, schemas.RecallRequest{Store: "a", Key: "a"}, key)) },
 		"sandbox.web.verify":        func() error { return failure(w.web.Verify(ctx, schemas.VerifyRequest{}, key)) },
 		"sandbox.web.fork":          func() error { return failure(w.web.Fork(ctx, schemas.ForkRequest{Names: []string{"a"}}, key)) },
 		"sandbox.web.attach_volume": func() error { return failure(w.web.AttachVolume(ctx, schemas.Mount{Volume: "a", Path: "/a"}, key)) },

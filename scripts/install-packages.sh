@@ -24,9 +24,14 @@ need fusermount3 fuse3
 if [ "${1-}" = test ] || [ "${1-}" = test-long ]; then
 	need make make
 	need gcc gcc # for the race detector
+	need git git
+	python3 -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
 	[ -e /usr/include/stdlib.h ] || missing="$missing libc6-dev"
 fi
-[ "${1-}" != test-long ] || need chromium chromium
+if [ "${1-}" = test-long ]; then
+	need chromium chromium
+	need openssl openssl
+fi
 [ -n "$missing" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then

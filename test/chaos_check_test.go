@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/anishathalye/porcupine"
 	"github.com/stretchr/testify/require"
@@ -92,9 +93,40 @@ func (c *chaos) checkObjects() {
 	c.must("volume rm", func(key callOption) error { return failureOf(c.client.Volume("data").Remove(c.work, key)) })
 	c.must("store rm", func(key callOption) error { return failureOf(c.client.Store("notes").Remove(c.work, key)) })
 	c.collect()
+	c.outlastPins()
 	if left := c.collect(); left.KeptObjects != c.images.KeptObjects || left.FreedObjects+left.SparedObjects > 0 {
-		c.violate("left over: %+v, where the images alone are %+v", left, c.images)
+		c.violate("left over: %+v, where the images alone are %+v:\n%s", left, c.images, c.world.must("ls")+c.world.must("run", "ls")+c.world.must("volume", "ls"))
 	}
+}
+
+// outlastPins has the hosts' grace pass if a dead host has left a pin, which keeps its
+// snapshot for an hour.
+func (c *chaos) outlastPins() {
+	pins := func() (all []*sandbox.Pin) {
+		for _, name := range []string{"left", "right", "runner"} {
+			all = append(all, c.box(name).state().Pins...)
+		}
+		return all
+	}
+	left := pins()
+	for _, pin := range left {
+		c.count("pins that were abandoned")
+		c.t.Logf("a pin of %s was abandoned, and %+v is kept", pin.At.Local().Format(time.TimeOnly), c.collect())
+	}
+	if len(left) == 0 {
+		return
+	}
+	c.hostFlags = append(c.hostFlags, "--gc-grace", "1s")
+	for _, h := range c.hosts {
+		h.signal(syscall.SIGTERM)
+		require.Zero(c.t, h.wait())
+		c.startHost(h)
+	}
+	await(c.t, "a collection to end the pins", func() bool {
+		c.collect()
+		return len(pins()) == 0
+	})
+	c.collect()
 }
 
 // checkMachine stops the hosts, and looks for what they and their dead forerunners have left.
