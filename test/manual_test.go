@@ -33,7 +33,8 @@ var notRun = []string{
 
 // given is what a page's examples take for granted.
 var given = map[string]string{
-	"checkpoints.md": `sandstate create web; sandstate exec web -- sh -c 'echo "touch new" >upgrade.sh; chmod +x upgrade.sh'`,
+	"checkpoints.md": `sandstate create web; sandstate exec web -- sh -c 'printf "#!/bin/sh\ntouch new" >upgrade.sh; chmod +x upgrade.sh'`,
+	"README.md":      `bin/sandstate() { [ "$1" != pause ] || sandstate exec web -- curl -s --retry 9 --retry-connrefused localhost:8000; sandstate "$@"; }`,
 	"files.md":       `sandstate create web; sandstate exec web -- mkdir -p /srv/new`,
 	"ports.md":       `sandstate create web`,
 	"runs.md":        `./example & until sandstate run show task-17; do kill -0 $!; done; trap "wait $!" EXIT`,
@@ -113,7 +114,7 @@ func (w *world) followPage(given, script, code string) {
 		w.buildExample(dir, code)
 	}
 	// Pages run at once, and must leave the machine as it is.
-	script = strings.NewReplacer("8080", fmt.Sprint(natstest.Port(w.t)), "/var/lib", dir).Replace(script)
+	script = strings.NewReplacer("8080", fmt.Sprint(natstest.Port(w.t)), "/var/lib", dir, "00G", "G").Replace(script)
 	all := prelude + given + "\n"
 	for line := range strings.Lines(script) {
 		if command, background := strings.CutSuffix(strings.TrimSpace(line), "&"); background {

@@ -76,8 +76,13 @@ func TestAKeptSnapshotOutlivesItsSandboxAndItsHosts(t *testing.T) {
 
 		w.must("rm", "web", "other", "small")
 		w.must("store", "rm", "kept")
-		w.collect()
-		require.Empty(t, b.state().Pins)
+		require.Len(t, b.state().Pins, 1, "the first host has left its own")
+		r.host.destroy()
+		w.host("last", "--gc-grace", "1s")
+		await(t, "that pin to be given up", func() bool {
+			w.collect()
+			return len(b.state().Pins) == 0
+		})
 		require.Equal(t, images, w.storedBytes(blobStream))
 	})
 }
