@@ -33,6 +33,9 @@ const (
 	cachedViews = 2048
 	// checkEvery is how often a projector looks whether its buckets are still there.
 	checkEvery = time.Second
+	// gather has events that follow each other closely share their writes to KV, each of
+	// which is synced on the disk that the log is waiting for.
+	gather = 25 * time.Millisecond
 	// The pause after a failure doubles from minPause to maxPause.
 	minPause, maxPause = 20 * time.Millisecond, 2 * time.Second
 )
@@ -151,6 +154,7 @@ func (p *projector) follow(ctx context.Context, ready, healthy func()) error {
 		return err
 	}
 	defer tail.Close(ctx)
+	tail.Gather = gather
 	ready()
 	for checked := time.Now(); ; healthy() {
 		batch, err := tail.Next(ctx)

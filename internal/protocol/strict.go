@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // checkStrict refuses what encoding/json has let pass in a body that it could
@@ -55,13 +57,21 @@ func checkStrict(body []byte, v any) error {
 	return walk(reflect.TypeOf(v), "", true)
 }
 
+// fieldTypes has, for each struct, the types of its fields by their names in JSON.
+var fieldTypes sync.Map
+
 func fieldType(t reflect.Type, name string) (reflect.Type, bool) {
-	for _, f := range reflect.VisibleFields(t) {
-		if tagged, _, _ := strings.Cut(f.Tag.Get("json"), ","); tagged == name {
-			return f.Type, true
+	known, ok := fieldTypes.Load(t)
+	if !ok {
+		types := map[string]reflect.Type{}
+		for _, f := range slices.Backward(reflect.VisibleFields(t)) {
+			tagged, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+			types[tagged] = f.Type
 		}
+		known, _ = fieldTypes.LoadOrStore(t, types)
 	}
-	return nil, false
+	found, ok := known.(map[string]reflect.Type)[name]
+	return found, ok
 }
 
 // itemType returns what a list or a map holds. Raw JSON may hold anything.

@@ -21,6 +21,10 @@ const (
 // any replica, so the leader is asked for whatever that passes over. After an
 // error a Tail is of no more use: close it and open another.
 type Tail struct {
+	// Gather is the least time from one batch to the next, unless that is full. So a busy
+	// stream comes in larger batches, and a message after a quiet time still comes at once.
+	Gather time.Duration
+	gave   time.Time
 	// Holes counts the sequences passed over that the leader cannot read either.
 	Holes uint64
 
@@ -48,6 +52,8 @@ func (l Leader) Tail(ctx context.Context, after uint64) (*Tail, error) {
 func (t *Tail) Next(ctx context.Context) ([]*Message, error) {
 	wait, cancel := context.WithTimeout(ctx, tailIdle)
 	defer cancel()
+	gathering, stop := context.WithDeadline(wait, t.gave.Add(t.Gather))
+	defer stop()
 	var batch []*Message
 	for size := 0; len(batch) < tailMessages && size < tailBytes; {
 		msg, err := t.messages.Next(jetstream.NextContext(wait))
@@ -68,13 +74,15 @@ func (t *Tail) Next(ctx context.Context) ([]*Message, error) {
 			batch = append(batch, &Message{Subject: msg.Subject(), Sequence: t.position, Header: msg.Headers(), Data: msg.Data()})
 		}
 		if meta.NumPending == 0 {
-			break
+			if wait = gathering; wait.Err() != nil {
+				break
+			}
 		}
 	}
 	if len(batch) == 0 {
 		return nil, t.checkIdle(ctx)
 	}
-	t.overdue = false
+	t.overdue, t.gave = false, time.Now()
 	return batch, nil
 }
 
