@@ -53,6 +53,7 @@ func New(cfg Config) *mcp.Server {
 	cfg.Store = cmp.Or(cfg.Store, cfg.Sandbox, "memory")
 	s := &server{Config: cfg, mcp: mcp.NewServer(&mcp.Implementation{Name: "sandstate", Version: cfg.Version}, &mcp.ServerOptions{Instructions: instructions})}
 	s.cursors, _ = lru.New[process, schemas.Cursor](4096) // fails only for a size below one
+	s.mcp.AddReceivingMiddleware(s.bounded)
 	if cfg.Sandbox == "" {
 		s.addSandboxTools()
 	}
@@ -102,8 +103,23 @@ func add[In any](s *server, name string, e effect, description string, do func(c
 		} else if err != nil {
 			text += err.Error()
 		}
-		return &mcp.CallToolResult{IsError: err != nil, Content: []mcp.Content{&mcp.TextContent{Text: clip(text, s.MaxOutput)}}}, nil, nil
+		return &mcp.CallToolResult{IsError: err != nil, Content: []mcp.Content{&mcp.TextContent{Text: text}}}, nil, nil
 	})
+}
+
+// bounded cuts every result to size. That includes the library's refusal of an argument, which quotes it.
+func (s *server) bounded(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, req mcp.Request) (mcp.Result, error) {
+		result, err := next(ctx, method, req)
+		if called, ok := result.(*mcp.CallToolResult); ok && called != nil {
+			for _, content := range called.Content {
+				if text, ok := content.(*mcp.TextContent); ok {
+					text.Text = clip(text.Text, s.MaxOutput)
+				}
+			}
+		}
+		return result, err
+	}
 }
 
 // room is how much of a result its contents may take, which leaves some for a note.

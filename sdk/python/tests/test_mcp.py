@@ -90,6 +90,7 @@ async def test_memory_and_the_list_of_tools():
         await call("memory_delete", key="log")
         assert (await call.refusal("memory_get", key="log")).endswith("(not_found)")
         assert (await call.refusal("exec", sandbox="a.b.rm", command="true")).endswith("(invalid)")
+        assert "skip" in await call.refusal("memory_list", skip="x" * 2 * LIMIT)
     assert [entry.key for entry in Store("memory").keys()] == ["long\nkey"]
 
 
