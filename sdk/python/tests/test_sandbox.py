@@ -192,3 +192,11 @@ async def test_asyncio():
         if event.type == "sandstate.sandbox.paused":
             break
     assert [info.state for info in await AsyncSandbox.list()] == ["paused"]
+
+
+@pytest.mark.long
+def test_a_repeat_without_a_name_makes_no_second_sandbox():
+    for _ in range(2):
+        made = Sandbox.create(image="tiny", memory="256m", idempotency_key="one")
+        twin = made.fork(idempotency_key="two")
+    assert [info.name for info in Sandbox.list()] == sorted([made.name, twin.name])

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import builtins
+import hashlib
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, Self, Unpack
@@ -22,8 +23,11 @@ from .process import Process
 _INLINE_INPUT = 256 << 10
 
 
-def _new_name() -> str:
-    return "sb-" + secrets.token_hex(6)
+def _new_name(key: str | None, parent: str = "") -> str:
+    """An idempotency key belongs to one name, so a repeat has to make up the same."""
+    if not key:
+        return "sb-" + secrets.token_hex(6)
+    return "sb-" + hashlib.sha256(ascii((parent, key)).encode()).hexdigest()[:20]
 
 
 class Sandbox(Handle):
@@ -40,8 +44,8 @@ class Sandbox(Handle):
         idempotency_key: str | None = None,
         **options: Unpack[SandboxOptions],
     ) -> Self:
-        """Create a sandbox and boot it. Without a name it gets a random one."""
-        sandbox = cls(_new_name() if name is None else name, client=client)
+        """Create a sandbox and boot it. Without a name it gets one that is made up."""
+        sandbox = cls(_new_name(idempotency_key) if name is None else name, client=client)
         sandbox._send("create", _wire.sandbox_fields(options), idempotency_key)
         return sandbox
 
@@ -197,7 +201,8 @@ class Sandbox(Handle):
         idempotency_key: str | None = None,
     ) -> Self:
         """Start a new sandbox that carries on from this one, or from its checkpoint `at`."""
-        body = {"names": [_new_name() if name is None else name], "at": at and name_of(at), "labels": labels}
+        name = _new_name(idempotency_key, self.name) if name is None else name
+        body = {"names": [name], "at": at and name_of(at), "labels": labels}
         (child,) = (self._send("fork", body, idempotency_key))["children"]
         if "error" in child:
             raise _from_wire(child["error"])
