@@ -8,6 +8,7 @@ import pytest
 
 from sandstate import (
     AsyncRun,
+    Client,
     Conflict,
     Failure,
     Invalid,
@@ -114,6 +115,31 @@ def test_failures():
     assert Run("job").info().state == "failed"
     with pytest.raises(Invalid, match="outside a workflow"):
         echo(1)
+
+
+def test_a_method_may_be_a_step():
+    class Agent:
+        greeting = "hello"
+
+        @runs.step
+        def greet(self, name):
+            return f"{self.greeting} {name}"
+
+    job = runs.workflow(name="job")(lambda: [Agent().greet("a"), Agent().greet.start("b").result()])
+    assert job.run("job") == ["hello a", "hello b"]
+
+
+def test_a_worker_whose_client_is_closed_begins_no_step():
+    calls, own = [], Client()
+
+    @runs.workflow
+    def job():
+        own.close()
+        runs.step(name="late")(lambda: calls.append(1))()
+
+    with pytest.raises(Invalid, match="closed"):
+        job.run("job", client=own)
+    assert calls == []
 
 
 def test_an_unknown_outcome_waits_to_be_settled():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import time
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, overload
@@ -109,6 +110,12 @@ class AsyncStep(Generic[P, R]):
         self.function = function
         self.name = (function.__name__ if name is None else name).strip()
         self._policy = policy
+
+    def __get__(self, instance: object, owner: type | None = None) -> AsyncStep[..., R]:
+        """As a method, it leaves `self` out of what a replay compares."""
+        if instance is None:
+            return self
+        return AsyncStep(types.MethodType(self.function, instance), self.name, self._policy)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> bridge.Returns[R]:
         place = self._enter(args, kwargs)

@@ -82,6 +82,8 @@ class Session:
     def check(self) -> None:
         if self.lease.lost:
             raise self.end(str(self.lease.lost), None)
+        if self.run.client._closed:
+            raise self.end("its client has been closed", None)
         if self.ending:
             raise Ended(self.ending[0])
 
