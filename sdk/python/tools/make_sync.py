@@ -17,7 +17,8 @@ CLASSES = "Drive Files Handle Paths Process Run Sandbox Step StepFuture Store Vo
 def convert(source: Path, target: Path) -> str:
     rule = unasync.Rule("_async", "_sync", {f"Async{name}": name for name in CLASSES.split()})
     text: str = HEADER + tokenize_rt.tokens_to_src(rule._unasync_tokens(tokenize_rt.src_to_tokens(source.read_text())))
-    for command in (["check", "--quiet", "--exit-zero", "--fix-only"], ["format"]):
+    yield_from = ["--config", "lint.extend-safe-fixes=['UP028']"]
+    for command in (["check", "--quiet", "--exit-zero", "--fix-only", *yield_from], ["format"]):
         argv = [sys.executable, "-m", "ruff", *command, "--stdin-filename", str(target)]
         text = subprocess.run(argv, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
     return text

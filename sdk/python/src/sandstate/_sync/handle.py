@@ -24,8 +24,7 @@ def pages(
 ) -> Iterator[Json]:
     while True:
         page = send(or_shared(client), kind, name, verb, body)
-        for item in page[field]:
-            yield item
+        yield from page[field]
         if not page.get("next"):
             return
         body = {**body, "after": page["next"]}
