@@ -1,13 +1,16 @@
 import asyncio
+import itertools
 import signal
 
+import anyio
 import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
+from pydantic import ValidationError
 
 from graphs import CONFIG, State, answer, build
 from sandstate import AlreadyExists, Conflict, Invalid, NotFound, Sandbox
-from sandstate.langgraph import AlreadyResumed, SandstateSaver, ainvoke, aresume, claim, invoke, resume
+from sandstate.langgraph import AlreadyResumed, SandstateSaver, aclaim, ainvoke, aresume, claim, invoke, resume
 from sandstate.langgraph._saver import CLAIM
 from support import PATIENCE, TICK, Ledger, cli, start_counter
 
@@ -60,6 +63,63 @@ def test_parallel_waits_each_get_their_own_answer():
         with pytest.raises(AlreadyResumed):
             resume(graph, CONFIG, question, "again")
     assert result == {"said": ["aA", "bB", "cC"]}
+
+
+def single(node, saver):
+    return StateGraph(State).add_node("node", node).add_edge(START, "node").compile(saver)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_answer_that_is_repeated_after_a_failure_ends_no_second_wait(nested):
+    faults = [OSError()]
+
+    def node(state):
+        first = interrupt("one?")
+        if faults:
+            raise faults.pop()
+        return {"said": [first, interrupt("two?")]}
+
+    graph = single(single(node, None) if nested else node, SandstateSaver())
+    question = ask(graph, input={"said": []})
+    with pytest.raises(OSError):
+        resume(graph, CONFIG, question, "A")
+    (question,) = resume(graph, CONFIG, question, "A")["__interrupt__"]
+    assert resume(graph, CONFIG, question.id, "B") == {"said": ["A", "B"]}
+
+
+def test_an_answer_that_does_not_fit_its_schema_can_be_put_right():
+    graph = single(lambda _: {"said": [interrupt("how many?", response_schema=int)]}, SandstateSaver())
+    question = ask(graph, input={"said": []})
+    with pytest.raises(ValidationError):
+        resume(graph, CONFIG, question, "many")
+    with pytest.raises(Invalid, match="one interrupt"):
+        resume(graph, CONFIG, [question], 3)
+    assert resume(graph, CONFIG, question, 3) == {"said": [3]}
+
+
+def test_a_question_may_be_worded_anew_and_the_callers_options_arrive():
+    wordings = itertools.count()
+    graph = single(
+        lambda state, config: {"said": [interrupt(next(wordings)), config["configurable"]["checkpoint_dir"]]},
+        SandstateSaver(),
+    )
+    config = {"configurable": {"thread_id": "thread", "checkpoint_dir": "/mine"}}
+    question = ask(graph, config, {"said": []})
+    assert ask(graph, config).value != question.value
+    with pytest.raises(Invalid, match="durability"):
+        resume(graph, config, question, "B", durability="exit")
+    assert resume(graph, config, question, "A", durability="sync") == {"said": ["A", "/mine"]}
+
+
+async def test_a_caller_that_is_cancelled_over_and_over_gives_up_its_claim():
+    """That is how Starlette ends a request whose client has gone."""
+    graph = single(lambda _: None, SandstateSaver())
+    for _ in range(5):
+        with anyio.CancelScope() as scope:
+            async with aclaim(graph, CONFIG, lease=3600, timeout=20):
+                scope.cancel()
+                await asyncio.Event().wait()
+    assert await ainvoke(graph, {"said": []}, CONFIG, timeout=20) == {"said": []}
 
 
 def test_another_answer_takes_a_fork(ledger):

@@ -5,9 +5,11 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.errors import is_invalid_resume
 from langgraph.pregel import Pregel
-from langgraph.types import Interrupt
+from langgraph.types import Command, Interrupt
 
+from .._async.bridge import wait
 from .._async.sandbox import AsyncSandbox
 from .._loop import await_on, block_on
 from .._sync.sandbox import Sandbox
@@ -22,6 +24,8 @@ Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 _LEASE = 15.0
 # Where LangGraph looks for the durability if a call gives none.
 _DURABILITY = "__pregel_durability"
+# What only the config of a node has.
+_TASK = "__pregel_task_id"
 
 
 def _saver_of(graph: Graph) -> SandstateSaver:
@@ -36,16 +40,44 @@ async def _take(graph: Graph, config: RunnableConfig, lease: float, timeout: flo
     return await Claim.take(_saver_of(graph)._threads.thread(address(config)[0]), lease, timeout)
 
 
-async def _enter(held: Claim, config: RunnableConfig) -> RunnableConfig:
+def _synchronous(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("durability") not in (None, "sync"):
+        raise Invalid('a graph that is claimed runs with durability="sync"')
+    return options | {"durability": "sync"}
+
+
+async def _enter(held: Claim, config: RunnableConfig, input: Any = None) -> RunnableConfig:
+    if held.header.sandbox:
+        config = await _followable(held, config, isinstance(input, Command) and input.resume is not None)
     _, ns, id = address(config)
     given = config["configurable"]
     await held.align(ns, id, (given.get("checkpoint_map") or {}).get(""))
     return {**config, "configurable": {**given, CLAIM: held, _DURABILITY: "sync"}}
 
 
+async def _followable(held: Claim, config: RunnableConfig, answers: bool) -> RunnableConfig:
+    """Return a config that names just where LangGraph is going to start, or refuse one that a sandbox cannot follow."""
+    _, ns, id = address(config)
+    if ns and not config["configurable"].get("checkpoint_map"):  # LangGraph then ignores the place
+        return _newest(config)
+    if ":" in ns and not answers:
+        raise Invalid(
+            "LangGraph would start this subgraph afresh: give a checkpoint of the root graph, "
+            "or call invoke with Command(resume=...)"
+        )
+    if id and not ns and answers:  # LangGraph then keeps what nodes and subgraphs have done since the checkpoint
+        if (newest := await held.thread.record("", None)) is None or newest.id != id:
+            raise Invalid(
+                f"checkpoint {id} is not the thread's newest: to answer there, fork it or invoke it with None"
+            )
+        return _newest(config)
+    return config
+
+
 @contextlib.contextmanager
 def _holding(graph: Graph, config: RunnableConfig, lease: float, timeout: float | None) -> Iterator[Claim]:
     held, finished = block_on(_take(graph, config, lease, timeout)), False
+    held.keep()
     try:
         yield held
         finished = True
@@ -53,12 +85,13 @@ def _holding(graph: Graph, config: RunnableConfig, lease: float, timeout: float 
         finished = True
         raise
     finally:
-        block_on(held.release(finished=finished))
+        held.release(finished=finished).result()
 
 
 @contextlib.asynccontextmanager
 async def _aholding(graph: Graph, config: RunnableConfig, lease: float, timeout: float | None) -> AsyncIterator[Claim]:
     held, finished = await await_on(_take(graph, config, lease, timeout)), False
+    held.keep()
     try:
         yield held
         finished = True
@@ -66,7 +99,7 @@ async def _aholding(graph: Graph, config: RunnableConfig, lease: float, timeout:
         finished = True
         raise
     finally:
-        await await_on(held.release(finished=finished))
+        await wait(held.release(finished=finished))
 
 
 @contextlib.contextmanager
@@ -101,8 +134,9 @@ def invoke(
     **options: Any,
 ) -> Any:
     """Call `graph.invoke` under a `claim`."""
-    with claim(graph, config, lease=lease, timeout=timeout) as claimed:
-        return graph.invoke(input, claimed, durability="sync", **options)
+    options = _synchronous(options)
+    with _holding(graph, config, lease, timeout) as held:
+        return graph.invoke(input, block_on(_enter(held, config, input)), **options)
 
 
 async def ainvoke(
@@ -115,15 +149,16 @@ async def ainvoke(
     **options: Any,
 ) -> Any:
     """As `invoke`."""
-    async with aclaim(graph, config, lease=lease, timeout=timeout) as claimed:
-        return await graph.ainvoke(input, claimed, durability="sync", **options)
+    options = _synchronous(options)
+    async with _aholding(graph, config, lease, timeout) as held:
+        return await graph.ainvoke(input, await await_on(_enter(held, config, input)), **options)
 
 
 def _newest(config: RunnableConfig) -> RunnableConfig:
     """An answer is for where the thread stands. At an older checkpoint, LangGraph would take it a second time."""
     address(config)
-    given = config["configurable"]
-    return {**config, "configurable": {name: given[name] for name in given if not name.startswith("checkpoint_")}}
+    given, place = config["configurable"], ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
+    return {**config, "configurable": {name: given[name] for name in given if name not in place}}
 
 
 def resume(
@@ -140,11 +175,16 @@ def resume(
 
     If the caller that was first dies or fails, the same answer goes on from where that one stopped.
     """
-    config = _newest(config)
+    config, options = _newest(config), _synchronous(options)
     with _holding(graph, config, lease, timeout) as held:
         answer = Answer(held, _saver_of(graph).serde, interrupt, value)
         command = block_on(answer.begin(graph.get_state(config)))
-        result = graph.invoke(command, block_on(_enter(held, config)), durability="sync", **options)
+        try:
+            result = graph.invoke(command, block_on(_enter(held, config)), **options)
+        except Exception as error:
+            if is_invalid_resume(error):
+                block_on(answer.withdraw())
+            raise
         block_on(answer.end())
         return result
 
@@ -160,23 +200,33 @@ async def aresume(
     **options: Any,
 ) -> Any:
     """As `resume`."""
-    config = _newest(config)
+    config, options = _newest(config), _synchronous(options)
     async with _aholding(graph, config, lease, timeout) as held:
         answer = Answer(held, _saver_of(graph).serde, interrupt, value)
         command = await await_on(answer.begin(await graph.aget_state(config)))
-        result = await graph.ainvoke(command, await await_on(_enter(held, config)), durability="sync", **options)
+        try:
+            result = await graph.ainvoke(command, await await_on(_enter(held, config)), **options)
+        except Exception as error:
+            if is_invalid_resume(error):
+                await await_on(answer.withdraw())
+            raise
         await await_on(answer.end())
         return result
 
 
 def _bound(config: RunnableConfig) -> Claim:
-    held: Claim | None = (config.get("configurable") or {}).get(CLAIM)
+    given = config.get("configurable") or {}
+    held: Claim | None = given.get(CLAIM)
     if held is None:
         raise Invalid("the graph runs without a claim: run it with sandstate.langgraph.invoke")
     if not held.header.sandbox:
         raise Invalid(f"thread {held.thread.id!r} has no sandbox: give it one with SandstateSaver.bind")
     if held.lease.lost:
         raise held.lease.lost
+    if given.get(_DURABILITY, "sync") != "sync":
+        raise Invalid('a thread with a sandbox runs with durability="sync"')
+    if _TASK in given:
+        held.working = True
     return held
 
 

@@ -1,5 +1,6 @@
 """The checkpointer."""
 
+import asyncio
 import secrets
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from typing import Any
@@ -136,7 +137,8 @@ class SandstateSaver(BaseCheckpointSaver[str]):
             PendingWrite(task_path, task_id, WRITES_IDX_MAP.get(channel, index), channel, self.serde.dumps_typed(value))
             for index, (channel, value) in enumerate(writes)
         ]
-        return self._commit(thread_id, Writing(self._claim_of(config, thread_id), ns, id or "", pending))
+        cancelled = any(isinstance(value, asyncio.CancelledError) for _, value in writes)
+        return self._commit(thread_id, Writing(self._claim_of(config, thread_id), ns, id or "", pending, cancelled))
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""

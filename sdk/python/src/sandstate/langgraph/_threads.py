@@ -140,7 +140,9 @@ class Threads:
             elif header := await thread.look():
                 records, position = await _by_place(thread), await thread.position()
                 newest = {record.ns: record for record in reversed(records.values())}
-                kept = {(r.ns, r.id) for tip in newest.values() for r in _needed(serde, records, tip, position)}
+                root = newest.get("")
+                tips = [tip for tip in newest.values() if not _has_ended(serde, tip, root)]
+                kept = {(r.ns, r.id) for tip in tips for r in _needed(serde, records, tip, position)}
                 await _copying.drop(thread, header, (record for place, record in records.items() if place not in kept))
 
     async def copy(self, source_id: str, target_id: str) -> None:
@@ -190,6 +192,12 @@ def _ancestry(records: dict[tuple[str, str], Record], tip: Record) -> Iterator[R
             return
         yield record
         record = records.get((record.ns, record.parent or ""))
+
+
+def _has_ended(serde: SerializerProtocol, tip: Record, root: Record | None) -> bool:
+    """Say whether a namespace is that of one call of a subgraph, in a step that the root graph has left behind."""
+    step = serde.loads_typed(tip.metadata).get("parents", {}).get("")
+    return bool(":" in tip.ns and root and step and step < root.id)
 
 
 def _needed(

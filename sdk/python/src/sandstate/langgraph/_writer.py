@@ -33,6 +33,8 @@ class Writing:
     ns: str
     checkpoint: str
     writes: list[PendingWrite]
+    # They only say that the task was cancelled on its way.
+    cancelled: bool
     done: asyncio.Future[None] = field(init=False)
 
 
@@ -112,7 +114,7 @@ class Writer:
         units[-1] += keeping
         await thread.write(header, units, fenced=claim is not None)
         if claim and position:
-            claim.position = position
+            claim.reach(position)
 
     def _snapshot(self, group: list[Checkpointing | Writing]) -> tuple[Position | None, Unit]:
         """Return the sandbox's position after a group, and the writes for that."""
@@ -134,4 +136,6 @@ def _ends_work(claim: Claim, change: Checkpointing | Writing) -> bool:
     """
     if isinstance(change, Checkpointing):
         return change.source == "loop"
+    if change.cancelled:
+        return False
     return change.writes[0].task_id != _NO_TASK and change.checkpoint >= claim.newest.get(change.ns, "")
