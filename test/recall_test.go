@@ -1,6 +1,7 @@
 package test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -29,7 +30,14 @@ func TestAKeptSnapshotOutlivesItsSandboxAndItsHosts(t *testing.T) {
 		b.sh(step)
 		one, err := crash(r, "table-appended", func() (schemas.StoreBatch, error) { return b.keep("one", client.IdempotencyKey("one")) })
 		require.NoError(t, err)
-		b.sh(step)
+		// No command acknowledges this step, so only a new snapshot has it.
+		aside := b.detach(schemas.ExecRequest{Argv: []string{"sh", "-c", "read line; " + step + "; read line"}, OpenStdin: true})
+		b.request(schemas.VerbStdin, `{"id":"`+aside.ID()+`","data":"\n"}`)
+		await(t, "that step", func() bool {
+			var steps strings.Builder
+			_, err := b.ReadFile(w.ctx, "steps", &steps)
+			return err == nil && steps.String() == "1\n2\n"
+		})
 		require.NoError(t, failureOf(b.keep("two")))
 		b.sh(step)
 
@@ -66,7 +74,7 @@ func TestAKeptSnapshotOutlivesItsSandboxAndItsHosts(t *testing.T) {
 		}
 		running, err := other.Processes(w.ctx, schemas.PSRequest{})
 		require.NoError(t, err)
-		require.Len(t, running, 1)
+		require.Len(t, running, 2)
 		require.Equal(t, sleeper.ID(), running[0].ID)
 		require.Contains(t, running[0].Argv[2], "read -r add")
 

@@ -8,7 +8,6 @@ import (
 
 	"github.com/sandstate/sandstate/internal/collect"
 	"github.com/sandstate/sandstate/internal/owner"
-	"github.com/sandstate/sandstate/internal/runner"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/store"
 	"github.com/sandstate/sandstate/internal/tag"
@@ -17,30 +16,29 @@ import (
 
 // batch answers a store's batch. One that keeps a snapshot has that pinned until its
 // event is in the log.
-func (n *Node) batch(ctx context.Context, c *command, req *schemas.StoreBatchRequest) (done schemas.StoreBatch, err error) {
+func (n *Node) batch(ctx context.Context, c *command, req *schemas.StoreBatchRequest) (any, error) {
 	i := slices.IndexFunc(req.Writes, func(w schemas.StoreWrite) bool { return w.SnapshotOf != "" })
 	if i < 0 {
 		return n.stores.Batch(ctx, c.address, req, c.tableCause(), nil)
 	}
 	if first, err := n.stores.FirstBatch(ctx, c.address, c.tableCause()); first != nil || err != nil {
-		return *cmp.Or(first, &done), err // the sandbox may be gone by now
+		return first, err // the sandbox may be gone by now
 	}
 	of := schemas.Address{Namespace: c.address.Namespace, Kind: schemas.KindSandbox, Name: req.Writes[i].SnapshotOf}
-	err = runHost{n}.Pin(ctx, runner.Order{Address: of, RequestID: c.requestID, Actor: c.actor}, func(b schemas.RunSandbox) (err error) {
+	return n.withPin(ctx, c, of, pinRequest{}, func(p pinned) (any, error) {
 		ctx, cancel := context.WithTimeout(ctx, tag.NextPatience)
 		defer cancel()
 		reach := collect.Reach{Store: n.Store}
-		if err := reach.Snapshot(ctx, b.Snapshot); err != nil {
-			return err
+		err := reach.Snapshot(ctx, p.Snapshot)
+		if err = cmp.Or(n.checkPin(ctx, p), err); err != nil {
+			return nil, err
 		}
-		kept := store.Snapshot{Snapshot: b.Snapshot, Spec: *b.Spec, Source: b.Source, Base: b.Base, Objects: reach.IDs()}
-		if b.Spec.Env != "" {
-			kept.Objects = append(kept.Objects, b.Spec.Env)
+		kept := store.Snapshot{Snapshot: p.Snapshot, Spec: p.Spec, Source: p.Origin, Base: p.Base, Objects: reach.IDs()}
+		if p.Spec.Env != "" {
+			kept.Objects = append(kept.Objects, p.Spec.Env)
 		}
-		done, err = n.stores.Batch(ctx, c.address, req, c.tableCause(), &kept)
-		return err
+		return n.stores.Batch(ctx, c.address, req, c.tableCause(), &kept)
 	})
-	return done, err
 }
 
 // recalled returns the snapshot that a recall asks for.

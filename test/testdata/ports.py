@@ -1,5 +1,11 @@
 """Servers on the guest's localhost: HTTP on 8000 and 8001, and echo on 7000 and, over IPv6, 7006."""
-import base64, hashlib, json, os, socket, threading
+
+import base64
+import hashlib
+import json
+import os
+import socket
+import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 PAGE = b"""<!doctype html><title>preview</title><link rel=stylesheet href=/assets/style.css>
@@ -19,7 +25,8 @@ SCRIPT = b"""(async () => {
     ws.onerror = () => done('failed')
   })
   const query = new URLSearchParams(location.search)
-  if (query.has('neighbour')) report.neighbour = await fetch(query.get('neighbour') + '/name', {credentials: 'include'}).then(r => r.text(), () => 'refused')
+  if (query.has('neighbour')) report.neighbour = await fetch(query.get('neighbour') + '/name',
+      {credentials: 'include'}).then(r => r.text(), () => 'refused')
   document.getElementById('name').textContent = name
   document.getElementById('report').textContent = JSON.stringify(report, null, 1)
   await fetch('/report', {method: 'POST', body: JSON.stringify(report)})
@@ -52,7 +59,12 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/ws":
             self.echo_frames()
         elif path == "/name":
-            self.reply(name.encode(), "text/plain", ("Access-Control-Allow-Origin", self.headers.get("Origin", "*")), ("Access-Control-Allow-Credentials", "true"))
+            self.reply(
+                name.encode(),
+                "text/plain",
+                ("Access-Control-Allow-Origin", self.headers.get("Origin", "*")),
+                ("Access-Control-Allow-Credentials", "true"),
+            )
         elif path == "/headers":
             self.reply(json.dumps({"Target": self.path, **self.headers}).encode())
         elif path == "/assets/style.css":
@@ -65,7 +77,8 @@ class Handler(BaseHTTPRequestHandler):
     def echo_frames(self):
         # As Jupyter and Vite do.
         if self.headers.get("Origin", "http://" + self.headers["Host"]) != "http://" + self.headers["Host"]:
-            return self.send_error(403)
+            self.send_error(403)
+            return
         key = self.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
         self.send_response(101)
         self.send_header("Upgrade", "websocket")

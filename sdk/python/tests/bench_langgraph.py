@@ -20,10 +20,10 @@ from typing import TypedDict
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
-from support import Programs, free_port, until
 
 from sandstate import Client
 from sandstate.langgraph import SandstateSaver
+from support import Programs, free_port, until
 
 STEPS, ROUNDS = 300, 9
 

@@ -66,9 +66,10 @@ class Client:
     def _request(self, kind: str, name: str | None, verb: str, body: Mapping[str, Any], key: str | None) -> Request:
         """Make a command. Each has an idempotency key, which the verbs that need none ignore."""
         middle = kind if name is None else f"{kind}.{_token(kind, name)}"
+        random = secrets.token_hex(28)
         headers = {
-            "Idempotency-Key": _header("idempotency key", key) if key else secrets.token_hex(16),
-            "Request-Id": secrets.token_hex(12),  # it goes into the log, so it must not be the key
+            "Idempotency-Key": _header("idempotency key", key) if key else random[:32],
+            "Request-Id": random[32:],  # it goes into the log, so it must not be the key
         }
         if self._actor:
             headers["Actor"] = self._actor

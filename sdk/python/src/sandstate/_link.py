@@ -125,7 +125,9 @@ class Link:
             queue.put_nowait(message)
 
     def _explain(self, error: Exception) -> SandstateError:
-        if isinstance(error, ValueError) or ("invalid" in str(error) and "url" in str(error)):
+        if (isinstance(error, ValueError) and not isinstance(error, OSError)) or (
+            "invalid" in str(error) and "url" in str(error)
+        ):
             # Its own text could show a password.
             return Invalid("bad NATS address or credentials: an address is like nats://127.0.0.1:4222")
         where = ", ".join(server.rpartition("@")[2] for server in self._options["servers"])

@@ -2,7 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -19,7 +20,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from .._client import Client, or_shared
-from .._loop import await_on, block_on
+from .._loop import await_on, block_on, loop
 from .._wire import name_of
 from ..options import Named
 from . import _claim, _layout
@@ -77,8 +78,11 @@ class SandstateSaver(BaseCheckpointSaver[str]):
         count = int(str(current or 0).partition(".")[0])
         return f"{count + 1:012}.{secrets.token_hex(8)}"
 
-    async def _commit(self, thread_id: str, change: Checkpointing | Writing) -> None:
-        await self._threads.writer(thread_id).commit(change)
+    def _commit(self, thread_id: str, change: Checkpointing | Writing) -> Future[None]:
+        """It is made even if its caller is cancelled."""
+        change.done.set_running_or_notify_cancel()
+        loop().call_soon_threadsafe(lambda: self._threads.writer(thread_id).add(change))
+        return change.done
 
     def _claim_of(self, config: RunnableConfig, thread_id: str) -> _claim.Claim | None:
         """A node may pass its config on to a graph on another thread, or with another saver."""
@@ -92,7 +96,7 @@ class SandstateSaver(BaseCheckpointSaver[str]):
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
-    ) -> Coroutine[Any, Any, None]:
+    ) -> Future[None]:
         thread_id, ns, parent = address(config)
         inline, keys, values = {}, {}, {}
         for channel, value in checkpoint["channel_values"].items():
@@ -116,7 +120,7 @@ class SandstateSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        block_on(self._putting(config, checkpoint, metadata, new_versions))
+        self._putting(config, checkpoint, metadata, new_versions).result()
         return config_of(*address(config)[:2], checkpoint["id"])
 
     async def aput(
@@ -126,12 +130,12 @@ class SandstateSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        await await_on(self._putting(config, checkpoint, metadata, new_versions))
+        await asyncio.wrap_future(self._putting(config, checkpoint, metadata, new_versions))
         return config_of(*address(config)[:2], checkpoint["id"])
 
     def _writing(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
-    ) -> Coroutine[Any, Any, None]:
+    ) -> Future[None]:
         thread_id, ns, id = address(config)
         pending = [
             PendingWrite(task_path, task_id, WRITES_IDX_MAP.get(channel, index), channel, self.serde.dumps_typed(value))
@@ -144,13 +148,13 @@ class SandstateSaver(BaseCheckpointSaver[str]):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         if writes:
-            block_on(self._writing(config, writes, task_id, task_path))
+            self._writing(config, writes, task_id, task_path).result()
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         if writes:
-            await await_on(self._writing(config, writes, task_id, task_path))
+            await asyncio.wrap_future(self._writing(config, writes, task_id, task_path))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return block_on(self._threads.get(self.serde, config))

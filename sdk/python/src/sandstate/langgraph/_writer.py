@@ -1,6 +1,7 @@
 """Commits a thread's checkpoints and writes, several at a time. This runs on the thread of `_loop`."""
 
 import asyncio
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
 from .._writes import Write
@@ -24,7 +25,7 @@ class Checkpointing:
     # The values that are new, by key.
     values: dict[str, Typed]
     source: str
-    done: asyncio.Future[None] = field(init=False)
+    done: Future[None] = field(default_factory=Future)
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Writing:
     writes: list[PendingWrite]
     # They only say that the task was cancelled on its way.
     cancelled: bool
-    done: asyncio.Future[None] = field(init=False)
+    done: Future[None] = field(default_factory=Future)
 
 
 class Writer:
@@ -45,17 +46,14 @@ class Writer:
         self._timer: asyncio.TimerHandle | None = None
         self._flushing: asyncio.Task[None] | None = None
 
-    async def commit(self, change: Checkpointing | Writing) -> None:
-        loop = asyncio.get_running_loop()
-        change.done = loop.create_future()
+    def add(self, change: Checkpointing | Writing) -> None:
         self._queue.append(change)
         if isinstance(change, Checkpointing):
             if change.claim:
                 change.claim.newest[change.record.ns] = change.record.id
             self._wake()
         elif self._timer is None:
-            self._timer = loop.call_later(_LINGER, self._wake)
-        await change.done
+            self._timer = asyncio.get_running_loop().call_later(_LINGER, self._wake)
 
     def _wake(self) -> None:
         if self._timer:
@@ -74,9 +72,8 @@ class Writer:
                     failure = error
                     if claim := group[0].claim:
                         claim.failed = True
-                for change in group:
-                    if not change.done.done():
-                        change.done.set_exception(failure) if failure else change.done.set_result(None)
+                for change in reversed(group):  # the graph waits for the checkpoint
+                    change.done.set_exception(failure) if failure else change.done.set_result(None)
         finally:
             self._flushing = None
 
