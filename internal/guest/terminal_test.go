@@ -129,6 +129,15 @@ func TestSignalsReachAShellsJobs(t *testing.T) {
 	}
 }
 
+func TestAShellThatMissesItsHangUpGetsAnother(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP} {
+		c := newBox(t).console("sh", "-c", "trap '' TERM TSTP TTOU; trap 'trap - HUP; echo missed' HUP; echo ready; while :; do sleep 0.01; done")
+		c.see("ready")
+		require.NoError(t, c.Signal(c.ctx, guestproto.SignalRequest{ID: c.id, Signal: int(signal)}))
+		require.Contains(t, string(c.finish(c.id).Stdout), "missed")
+	}
+}
+
 func TestTimeoutReachesOtherGroups(t *testing.T) {
 	b := newBox(t)
 	spec := sh("timeout 1000 sh -c 'echo $$; exec sleep 1000'; :")

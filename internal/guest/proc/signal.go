@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -30,9 +31,22 @@ func (t *Table) Signal(req guestproto.SignalRequest) error {
 	if req.Operation != "" {
 		p.signalled = append(p.signalled[max(0, len(p.signalled)+1-maxSignalled):], req.Operation)
 	}
-	p.signal(syscall.Signal(req.Signal))
+	sig := syscall.Signal(req.Signal)
+	p.signal(sig)
+	if p.terminal != nil && !p.Exited && (sig == syscall.SIGTERM || sig == syscall.SIGHUP) {
+		members, _ := session(p.PID)
+		time.AfterFunc(hangUpAgain, func() {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			p.hangUp(members)
+		})
+	}
 	return nil
 }
+
+// hangUpAgain is when a shell that is still there gets a second HUP. bash sits on one that
+// comes as it returns to its prompt, which it does just then, since its job has ended.
+const hangUpAgain = time.Second
 
 // fromTerminal are the signals that a terminal sends to its foreground job alone.
 var fromTerminal = []syscall.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTSTP, syscall.SIGWINCH}
@@ -64,10 +78,15 @@ func (p *process) signal(sig syscall.Signal) {
 	}
 	// An interactive shell ignores TERM, and ends when its terminal hangs up.
 	if p.terminal != nil && sig == syscall.SIGTERM {
-		for _, pid := range members {
-			if controlsJobs(pid) {
-				_ = syscall.Kill(pid, syscall.SIGHUP)
-			}
+		p.hangUp(members)
+	}
+}
+
+// hangUp signals those of pids that are shells in the process's session.
+func (p *process) hangUp(pids []int) {
+	for _, pid := range pids {
+		if id, err := unix.Getsid(pid); err == nil && id == p.PID && !p.Exited && controlsJobs(pid) {
+			_ = syscall.Kill(pid, syscall.SIGHUP)
 		}
 	}
 }
