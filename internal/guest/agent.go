@@ -153,7 +153,7 @@ func (a *Agent) handle(ctx context.Context, request link.Message) link.Message {
 	m, known := a.methods[id]
 	if !known {
 		return failure(guestproto.Errorf(guestproto.CodeIncompatible,
-			"this sandbox's agent speaks protocol %d, which has no %s: it needs a cold boot with a newer agent", guestproto.Version, id))
+			"this sandbox's agent speaks protocol %d, which has no %s: copy its files to a new sandbox, of an image with a newer agent", guestproto.Version, id))
 	}
 	result, err := m(ctx, request.Body)
 	if err != nil {

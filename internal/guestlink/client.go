@@ -62,7 +62,7 @@ func (c *Client) Init(ctx context.Context, init guestproto.Init) error {
 			return err
 		} else if pong.Version < needed {
 			return schemas.Errorf(schemas.CodeIncompatible,
-				"this sandbox's agent speaks protocol %d, which has no %s: it needs a cold boot with a newer agent", pong.Version, what)
+				"this sandbox's agent speaks protocol %d, which has no %s: copy its files to a new sandbox, of an image with a newer agent", pong.Version, what)
 		}
 	}
 	init.Entropy = make([]byte, 64)

@@ -52,7 +52,7 @@ func (c *Client) needUsers(ctx context.Context, what string) error {
 	err := c.call(ctx, guestproto.MethodPing, guestproto.Empty{}, &pong)
 	if err == nil && pong.Version < guestproto.VersionUsers {
 		return schemas.Errorf(schemas.CodeIncompatible,
-			"this sandbox's agent speaks protocol %d, which has no %s: it needs a cold boot with a newer agent", pong.Version, what)
+			"this sandbox's agent speaks protocol %d, which has no %s: copy its files to a new sandbox, of an image with a newer agent", pong.Version, what)
 	}
 	return err
 }

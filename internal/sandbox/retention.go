@@ -48,7 +48,7 @@ func (s State) PinAt(sequence uint64) *Pin {
 // CheckPin returns why no further pin can be made.
 func (s State) CheckPin() error {
 	if len(s.Pins) >= MaxPins {
-		return schemas.Errorf(schemas.CodeNoCapacity, "%d forks, commits and verifies of the sandbox are under way: wait for one", MaxPins)
+		return schemas.Errorf(schemas.CodeNoCapacity, "%d forks, commits, verifies or other jobs hold snapshots of the sandbox: wait for one", MaxPins)
 	}
 	return nil
 }

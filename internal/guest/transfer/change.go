@@ -67,7 +67,7 @@ func (f *Files) apply(path string, req guestproto.ChangeRequest) (to string, err
 	case guestproto.ActionSymlink:
 		to, err = req.To, symlink(path, req.To, req.Replace)
 	default:
-		err = guestproto.Errorf(guestproto.CodeIncompatible, "this sandbox's agent cannot %.40q: it needs a cold boot with a newer agent", req.Action)
+		err = guestproto.Errorf(guestproto.CodeIncompatible, "this sandbox's agent cannot %.40q: copy its files to a new sandbox, of an image with a newer agent", req.Action)
 	}
 	return to, changeError(string(req.Action), path, err)
 }

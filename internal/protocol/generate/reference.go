@@ -16,7 +16,7 @@ const introduction = "<!-- Written by `go generate ./schemas`. Edit the Go types
 
 A command is a JSON object sent to 'sandstate.cmd.<ns>.<kind>.<name>.<verb>', or to 'sandstate.cmd.<ns>.<kind>.list'.
 An empty body means defaults. An unknown field is refused, while a later release may add fields to replies and events.
-An operator's verbs go to the namespace '_system', which takes no others.
+Verbs for operators go to the namespace '_system', which takes no others.
 Keyed verbs honour an 'Idempotency-Key' header, and the others are harmless to repeat. Any verb can reply with an
 [error](#error). Each document has a JSON Schema in [schemas/json](../schemas/json).
 
@@ -61,7 +61,7 @@ func reference(all map[string]*schema) []byte {
 	p.table(all["notice.json"], "Always")
 	p.printf("\n## Sandbox events\n\n| Type | Its data always has `uid`, and |\n|---|---|\n")
 	for _, t := range sandboxEvents {
-		p.printf("| `%s` | `%s` |\n", t.name, strings.Join(t.always, "`, `"))
+		p.printf("| `%s` | %s |\n", t.name, strings.ReplaceAll("`"+strings.Join(t.always, "`, `")+"`", "``", "nothing more"))
 	}
 	p.table(all["sandbox.event.json"], "Always")
 	p.printf("\n## Volume events\n")
