@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sandstate/sandstate/internal/kvbucket"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -27,37 +28,6 @@ func newBucket(js jetstream.JetStream, name string, k kind) bucket {
 	return bucket{name: name, kind: k, stream: streams.Leader{JS: js, Stream: "KV_" + name}}
 }
 
-// CreateBuckets makes the KV buckets, or sets the replicas of those that
-// exist. A running projector fills a new one by itself.
-func CreateBuckets(ctx context.Context, js jetstream.JetStream, replicas int) error {
-	for _, b := range newKinds(js).buckets {
-		if _, err := b.create(ctx, replicas); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// create makes the bucket's stream by hand, because the library would allow
-// direct gets. Any replica answers those, so a subscriber could read an older
-// state than the event that it has just been given.
-func (b bucket) create(ctx context.Context, replicas int) (*jetstream.StreamInfo, error) {
-	cfg := jetstream.StreamConfig{
-		Name: b.stream.Stream, Description: "sandstate: current state, made from the log",
-		Subjects:          []string{b.subject(">")},
-		MaxMsgsPerSubject: 1, AllowRollup: true, DenyDelete: true, Discard: jetstream.DiscardNew,
-	}
-	if s, err := b.stream.JS.Stream(ctx, cfg.Name); err == nil {
-		cfg = s.CachedInfo().Config
-	}
-	cfg.Replicas, cfg.AllowDirect = replicas, false
-	s, err := b.stream.JS.CreateOrUpdateStream(ctx, cfg)
-	if err != nil {
-		return nil, fmt.Errorf("create bucket %s: %w", b.name, err)
-	}
-	return s.CachedInfo(), nil
-}
-
 // ensure makes the bucket again if need be, as safe as the log is. It returns
 // the time of its creation, which tells it from any earlier one.
 func (b bucket) ensure(ctx context.Context, log streams.Leader) (string, error) {
@@ -66,7 +36,7 @@ func (b bucket) ensure(ctx context.Context, log streams.Leader) (string, error) 
 		if info, err = log.Info(ctx); err == nil {
 			ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 			defer cancel()
-			info, err = b.create(ctx, info.Config.Replicas)
+			info, err = kvbucket.Create(ctx, b.stream.JS, b.name, info.Config.Replicas)
 		}
 	}
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/events"
+	"github.com/sandstate/sandstate/internal/kvbucket"
 	"github.com/sandstate/sandstate/internal/logtest"
 	"github.com/sandstate/sandstate/internal/natstest"
 	"github.com/sandstate/sandstate/internal/sandbox"
@@ -54,7 +55,7 @@ func each(t *testing.T, test func(*testing.T, *world)) {
 func newWorld(t *testing.T, c *natstest.Cluster) *world {
 	js := c.Connect()
 	require.NoError(t, streams.Create(t.Context(), js, c.Replicas))
-	require.NoError(t, projector.CreateBuckets(t.Context(), js, c.Replicas))
+	require.NoError(t, kvbucket.CreateAll(t.Context(), js, c.Replicas))
 	return &world{Cluster: c, t: t, js: js, log: events.NewLog(js, sandbox.Apply), views: map[string]events.View[sandbox.State]{}}
 }
 

@@ -14,9 +14,9 @@ import (
 
 	"github.com/sandstate/sandstate/internal/guestos"
 	"github.com/sandstate/sandstate/internal/image"
+	"github.com/sandstate/sandstate/internal/kvbucket"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/objectstore"
-	"github.com/sandstate/sandstate/projector"
 	"github.com/sandstate/sandstate/schemas"
 )
 
@@ -64,7 +64,7 @@ func Storage(ctx context.Context, js jetstream.JetStream, o Options, report Repo
 	if err := streams.Create(ctx, js, replicas); err != nil {
 		return err
 	}
-	if err := projector.CreateBuckets(ctx, js, replicas); err != nil {
+	if err := kvbucket.CreateAll(ctx, js, replicas); err != nil {
 		return err
 	}
 	return buckets(ctx, js, o, replicas, report)
