@@ -25,14 +25,6 @@ func objectOf(e bucket.Entry) Object {
 	return Object{ID: e.ID, Owner: e.Owner, Bytes: e.Bytes, Written: e.Written, entry: e}
 }
 
-// Key identifies the stored thing: it is the ID, if there is one.
-func (o Object) Key() string {
-	if o.ID != "" {
-		return o.ID
-	}
-	return o.entry.Bucket.String() + "/" + o.entry.NUID
-}
-
 // List returns what every bucket holds, in no order. An object that was stored
 // before the call is listed with its ID, unless it is removed meanwhile. One that
 // two buckets hold is listed twice. The store remembers what it has listed, so

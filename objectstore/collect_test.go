@@ -18,12 +18,20 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
+// key identifies the stored thing: it is the ID, if there is one.
+func (o Object) key() string {
+	if o.ID != "" {
+		return o.ID
+	}
+	return o.entry.Bucket.String() + "/" + o.entry.NUID
+}
+
 func listed(t testing.TB, s *Store) map[string]Object {
 	objects, err := s.List(t.Context())
 	require.NoError(t, err)
 	byKey := map[string]Object{}
 	for _, o := range objects {
-		byKey[o.Key()] = o
+		byKey[o.key()] = o
 	}
 	require.Len(t, byKey, len(objects), "nothing is listed twice")
 	return byKey
@@ -75,7 +83,7 @@ func TestRemovingAllThatIsListedEmptiesTheBuckets(t *testing.T) {
 			}
 			require.NoError(t, s.Remove(ctx, o))
 			require.NoError(t, s.Remove(ctx, o))
-			require.NotContains(t, listed(t, s), o.Key())
+			require.NotContains(t, listed(t, s), o.key())
 		}
 		for n := range 2 {
 			stream, err := js.Stream(ctx, fmt.Sprint("OBJ_sandstate-blobs-", n))
