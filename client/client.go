@@ -31,38 +31,42 @@ var ErrNoHost error = &schemas.Error{
 
 // Client sends commands to one namespace.
 type Client struct {
-	conn      *nats.Conn
-	namespace string
-	actor     string
-	patience  time.Duration
+	conn *nats.Conn
+	settings
 	// resend is how long a request may go unanswered before it is sent again.
 	// The client's other intervals are fractions of it.
 	resend time.Duration
 }
 
-// Option configures a [Client].
-type Option func(*Client)
+type settings struct {
+	namespace string
+	actor     string
+	patience  time.Duration
+}
+
+// Option configures a [Client] in [New].
+type Option func(*settings)
 
 // WithNamespace selects a namespace other than "default".
-func WithNamespace(name string) Option { return func(c *Client) { c.namespace = name } }
+func WithNamespace(name string) Option { return func(s *settings) { s.namespace = name } }
 
 // WithActor says whom events name as their actor. The default is the user who
 // runs the program.
-func WithActor(actor string) Option { return func(c *Client) { c.actor = actor } }
+func WithActor(actor string) Option { return func(s *settings) { s.actor = actor } }
 
 // WithPatience sets how long a call keeps trying while NATS or the service is
 // unavailable. The default is a minute.
-func WithPatience(d time.Duration) Option { return func(c *Client) { c.patience = d } }
+func WithPatience(d time.Duration) Option { return func(s *settings) { s.patience = d } }
 
 // New returns a client that uses conn, which stays the caller's to close. To
 // outlast a restart of NATS, conn must be allowed to reconnect.
 func New(conn *nats.Conn, opts ...Option) (*Client, error) {
 	c := &Client{
-		conn: conn, namespace: schemas.DefaultNamespace, actor: currentUser(),
-		patience: time.Minute, resend: 2 * time.Second,
+		conn: conn, resend: 2 * time.Second,
+		settings: settings{namespace: schemas.DefaultNamespace, actor: currentUser(), patience: time.Minute},
 	}
 	for _, opt := range opts {
-		opt(c)
+		opt(&c.settings)
 	}
 	if conn == nil {
 		return nil, schemas.Errorf(schemas.CodeInvalid, "a client needs a NATS connection")
