@@ -5,6 +5,18 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Literal, Protocol, TypeAlias, TypedDict
 
+__all__ = [
+    "Command",
+    "Duration",
+    "ExecOptions",
+    "Named",
+    "Path",
+    "SandboxChanges",
+    "SandboxOptions",
+    "SandboxSettings",
+    "Size",
+]
+
 Duration: TypeAlias = float | str | timedelta
 """Seconds, or text such as "90s", "1h30m" or "7d"."""
 Size: TypeAlias = int | str

@@ -108,7 +108,7 @@ class Step(Generic[P, R]):
     def __init__(self, function: Callable[P, bridge.Returns[R]], name: str | None, policy: _Policy) -> None:
         bridge.check_flavour(function)
         functools.update_wrapper(self, function)
-        self.function = function
+        self._function = function
         self.name = (function.__name__ if name is None else name).strip()
         self._policy = policy
 
@@ -116,17 +116,17 @@ class Step(Generic[P, R]):
         """As a method, it leaves `self` out of what a replay compares."""
         if instance is None:
             return self
-        return Step(types.MethodType(self.function, instance), self.name, self._policy)
+        return Step(types.MethodType(self._function, instance), self.name, self._policy)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> bridge.Returns[R]:
         place = self._enter(args, kwargs)
         place.awaited = True
-        return occupy(place, functools.partial(self._perform, lambda: self.function(*args, **kwargs)))
+        return occupy(place, functools.partial(self._perform, lambda: self._function(*args, **kwargs)))
 
     def start(self, *args: P.args, **kwargs: P.kwargs) -> StepFuture[R]:
         """Begin the step beside this code. The function that starts a step does not end before that has."""
         place = self._enter(args, kwargs)
-        future = StepFuture(place, functools.partial(self._perform, lambda: self.function(*args, **kwargs)))
+        future = StepFuture(place, functools.partial(self._perform, lambda: self._function(*args, **kwargs)))
         scope = place.scope
         scope.under_way.add(place)
         scope.pool = scope.pool or bridge.Pool(_MAX_STARTED)

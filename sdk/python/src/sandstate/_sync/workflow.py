@@ -36,7 +36,7 @@ class Workflow(Generic[In, Out]):
     def __init__(self, function: Callable[..., bridge.Returns[Out]], name: str | None) -> None:
         bridge.check_flavour(function)
         self.__doc__ = function.__doc__
-        self.function = function
+        self._function = function
         self.name = (function.__name__ if name is None else name).strip()
         self._parameters = list(inspect.signature(function).parameters.values())
         if any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in self._parameters[1:]):
@@ -44,7 +44,7 @@ class Workflow(Generic[In, Out]):
 
     def _code(self, input: Any) -> bridge.Returns[Out]:
         takes = self._parameters and (input is not None or self._parameters[0].default is inspect.Parameter.empty)
-        return self.function(input) if takes else self.function()
+        return self._function(input) if takes else self._function()
 
     def start(
         self,
