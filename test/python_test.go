@@ -31,13 +31,13 @@ func (w *world) python(args ...string) *exec.Cmd {
 func TestPython(t *testing.T) {
 	eachSizeIfLong(t, func(t *testing.T, w *world) {
 		w.projector()
-		args := []string{"-m", "pytest", "-q", "--tb=short", "--durations=15"}
+		args := []string{"-m", "pytest", "-v", "--tb=short", "--durations=15"}
 		if testing.Short() {
 			args = append(args, "-m", "not long")
 		}
-		out, err := w.python(args...).CombinedOutput()
-		t.Logf("%s", out)
-		require.NoError(t, err)
+		cmd, out := w.python(args...), t.Output()
+		cmd.Stdout, cmd.Stderr = out, out
+		require.NoError(t, cmd.Run())
 	})
 }
 
