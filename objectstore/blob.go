@@ -45,6 +45,8 @@ func (b Blob) version() string {
 type Stack struct {
 	store *Store
 	size  int64
+	// fine keeps all frames small, for an import: it is written once, and read by many restores.
+	fine bool
 
 	pushing sync.Mutex // held throughout a Push
 	merging sync.Mutex // held throughout a Merge

@@ -7,10 +7,15 @@ import (
 	"github.com/sandstate/sandstate/objectstore/internal/format"
 )
 
-// framePages is the size of the frames that are written; readers take any. A
-// restore fetches a frame for each scattered page that it touches, while every
-// frame costs the server a write.
-const framePages = 8
+// The sizes of the frames that are written; readers take any. A restore fetches a
+// frame for each scattered page that it touches, while every frame costs the server
+// a write.
+const (
+	framePages = 8
+	// bulkPages is for a push that has come past bulkAfter pages, while somebody waits for it.
+	bulkPages = 64
+	bulkAfter = 64 << 20 / PageSize
+)
 
 // builder makes one layer. Its source adds the index's extents, while the
 // pipeline adds the frames.
@@ -56,13 +61,13 @@ func (b *builder) build(ctx context.Context, fill func(*builder) error) (*layer,
 	return &layer{object: o, index: &index, seqs: b.seqs}, nil
 }
 
-// putPage copies a page into the layer.
-func (b *builder) putPage(page int64, data []byte) error {
+// putPage copies a page into the layer. A frame that it begins gets so many pages.
+func (b *builder) putPage(page int64, data []byte, pages int) error {
 	b.index.AddExtent(format.Extent{Page: page, Count: 1})
 	if b.filling == nil {
-		b.filling = make([]byte, 0, framePages*PageSize)
+		b.filling = make([]byte, 0, pages*PageSize)
 	}
-	if b.filling = append(b.filling, data...); len(b.filling) == framePages*PageSize {
+	if b.filling = append(b.filling, data...); len(b.filling) == cap(b.filling) {
 		return b.flush()
 	}
 	return nil

@@ -21,7 +21,7 @@ func (s *Store) Import(ctx context.Context, owner string, r io.ReaderAt, size in
 	if err != nil {
 		return Blob{}, err
 	}
-	if progress == nil {
+	if stack.fine = true; progress == nil {
 		progress = func(int64) {}
 	}
 	nextData := func(off int64) int64 { return off }

@@ -126,7 +126,7 @@ func (k *Stack) copyBatch(b *builder, batch []run, g gather, buf []byte) error {
 		if r := batch[i]; r.Layer == nil {
 			b.index.AddExtent(format.Extent{Page: r.Page, Count: r.Count, Zero: true})
 		} else {
-			err, buf = b.putPage(r.Page, buf[:PageSize]), buf[PageSize:]
+			err, buf = b.putPage(r.Page, buf[:PageSize], framePages), buf[PageSize:]
 		}
 	}
 	return err

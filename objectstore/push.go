@@ -59,6 +59,7 @@ type differ struct {
 	*builder
 	stack *Stack
 	end   int64 // of the last change
+	put   int64 // pages so far
 }
 
 func (d *differ) add(c Change) error {
@@ -98,7 +99,10 @@ func (d *differ) addPage(page int64, data []byte) error {
 	if d.unchanged(page, data) {
 		return nil
 	}
-	return d.putPage(page, data)
+	if d.put++; d.put > bulkAfter && !d.stack.fine {
+		return d.putPage(page, data, bulkPages)
+	}
+	return d.putPage(page, data, framePages)
 }
 
 func (d *differ) unchanged(page int64, data []byte) bool {
