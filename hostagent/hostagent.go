@@ -1,5 +1,8 @@
 // Package hostagent runs a sandstate host: it serves commands as one of a
 // queue group of equals, and runs the microVMs of the sandboxes that it claims.
+//
+// A host starts a copy of the running program as its helper. That copy stops while
+// packages are initialised, and never reaches main.
 package hostagent
 
 import (

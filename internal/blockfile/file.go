@@ -31,6 +31,7 @@ type File struct {
 	err       error // set before failed is closed
 	uploading sync.Mutex
 	sweep     sweep
+	tracker   tracker
 
 	mu       sync.RWMutex // never held while waiting for NATS
 	overlay  *overlay.Overlay
@@ -119,10 +120,10 @@ func (f *File) Close() {
 	})
 }
 
-// evict has a child look the name up, in vain, which makes the kernel free the
+// evict has the helper look the name up, in vain, which makes the kernel free the
 // file's cached pages.
 func (f *File) evict() {
 	ctx, cancel := context.WithTimeout(context.Background(), helperTimeout)
 	defer cancel()
-	_ = syncInChild(ctx, f.Path())
+	_ = f.fs.helper.Sync(ctx, f.Path())
 }

@@ -3,21 +3,11 @@ package blockfile
 import (
 	"context"
 	"fmt"
-	"os/exec"
-	"sync"
 )
 
-var syncProgram = sync.OnceValues(func() (string, error) {
-	path, err := exec.LookPath("sync")
-	if err != nil {
-		return "", fmt.Errorf("block files need sync from coreutils: %w", err)
-	}
-	return path, nil
-})
-
-// Flush makes the kernel hand over every dirty page of these files, and leaves
-// the pages cached. Their writers must be stopped for the result to be one
-// instant.
+// Flush makes the kernel hand over every dirty page of these files, which are on
+// one mount, and leaves the pages cached. Their writers must be stopped for the
+// result to be one instant.
 func Flush(ctx context.Context, files ...*File) error {
 	if len(files) == 0 {
 		return nil
@@ -26,7 +16,7 @@ func Flush(ctx context.Context, files ...*File) error {
 	for _, f := range files {
 		paths = append(paths, f.Path())
 	}
-	err := syncInChild(ctx, paths...)
+	err := files[0].fs.helper.Sync(ctx, paths...)
 	for _, f := range files {
 		// The kernel reports a failed writeback only once, and maybe not to us.
 		if err := f.usable(); err != nil {
@@ -37,13 +27,4 @@ func Flush(ctx context.Context, files ...*File) error {
 		return fmt.Errorf("flush block files: %w", err)
 	}
 	return nil
-}
-
-// syncInChild calls fdatasync on absolute paths, from another process.
-func syncInChild(ctx context.Context, paths ...string) error {
-	program, err := syncProgram()
-	if err != nil {
-		return err
-	}
-	return runChild(ctx, exec.CommandContext(ctx, program, append([]string{"-d"}, paths...)...))
 }

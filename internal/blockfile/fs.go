@@ -26,6 +26,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandstate/sandstate/internal/blockfile/helper"
 	"github.com/sandstate/sandstate/objectstore"
 	"github.com/sandstate/sandstate/schemas"
 )
@@ -43,6 +44,7 @@ type FS struct {
 	log      *slog.Logger
 	overlays *os.File // the folder, locked
 	mount    *mount
+	helper   helper.Process
 
 	mu       sync.RWMutex
 	byName   map[string]*File
@@ -57,9 +59,6 @@ type FS struct {
 // dead mount and the overlays that a crashed process left in them. Folders
 // that a live process uses are CodeConflict.
 func Mount(mountpoint, overlayDir string, store *objectstore.Store, log *slog.Logger) (*FS, error) {
-	if _, err := syncProgram(); err != nil {
-		return nil, err
-	}
 	overlays, err := claimOverlays(overlayDir)
 	if err != nil {
 		return nil, err
@@ -71,6 +70,10 @@ func Mount(mountpoint, overlayDir string, store *objectstore.Store, log *slog.Lo
 	}
 	if fs.mount, err = newMount(mountpoint, fs); err != nil {
 		return nil, errors.Join(fmt.Errorf("mount %s: %w", mountpoint, err), overlays.Close())
+	}
+	// This starts the helper, so that no guest waits for that.
+	if err := fs.helper.Sync(context.Background()); err != nil {
+		return nil, errors.Join(err, fs.Close())
 	}
 	return fs, nil
 }
@@ -170,6 +173,7 @@ func (fs *FS) Close() error {
 	for _, f := range fs.files() {
 		f.Close()
 	}
+	fs.helper.Close()
 	// A child between fork and exec shares the lock, so closing is not enough.
 	return errors.Join(fs.mount.close(), unix.Flock(int(fs.overlays.Fd()), unix.LOCK_UN), fs.overlays.Close())
 }

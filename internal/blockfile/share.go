@@ -78,6 +78,12 @@ func (all *shares) leave(key string, s *share) (last bool) {
 // Path is as [File.Path].
 func (s *Shared) Path() string { return s.file.Path() }
 
+// Trail is as [File.Trail].
+func (s *Shared) Trail() Trail { return s.file.Trail() }
+
+// Follow is as [File.Follow].
+func (s *Shared) Follow(trail Trail) { s.file.Follow(trail) }
+
 // Failed is as [File.Failed].
 func (s *Shared) Failed() <-chan struct{} { return s.file.Failed() }
 

@@ -26,6 +26,8 @@ type Manifest struct {
 	// Memory and Device, the VMM's own state, are empty if only disks were saved.
 	Memory objectstore.Blob `msgpack:"memory"`
 	Device []byte           `msgpack:"device,omitempty"`
+	// Trail is what the guest read first of its memory when it was last restored.
+	Trail []byte `msgpack:"trail,omitempty"`
 	// Window says that the machine of Device has a disk after Disks, for reads of drives.
 	Window bool `msgpack:"window,omitempty"`
 	// Volumes describes the disks after the root.

@@ -30,6 +30,10 @@ var (
 	SnapshotSeconds = metrics.NewHistogram(prometheus.HistogramOpts{
 		Name: "sandstate_snapshot_upload_seconds", Help: "Time to store a snapshot's pages and manifest.", Buckets: seconds,
 	})
+	// FrozenSeconds times the captures after which a guest runs on.
+	FrozenSeconds = metrics.NewHistogram(prometheus.HistogramOpts{
+		Name: "sandstate_snapshot_frozen_seconds", Help: "Time for which a checkpoint stops a running guest.", Buckets: seconds,
+	})
 	// SnapshotFailures counts those given up.
 	SnapshotFailures = metrics.NewCounter(prometheus.CounterOpts{
 		Name: "sandstate_snapshot_failures_total", Help: "Snapshots that could not be taken or stored.",

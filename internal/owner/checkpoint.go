@@ -107,13 +107,25 @@ func (a *actor) checkpointIfDue(r *Run) {
 		a.abandon(r, u, u.unsynced)
 		return
 	}
-	capture, err := r.vm.Capture(r.ctx, true)
-	if err = errors.Join(err, r.vm.Thaw(r.ctx)); err != nil {
+	capture, err := r.captureRunning()
+	if err != nil {
 		a.abandon(r, u, err)
 		return
 	}
 	r.upload = u
 	go u.store(r, capture)
+}
+
+// captureRunning captures the whole VM, and lets it run again.
+func (r *Run) captureRunning() (*vm.Capture, error) {
+	if err := r.vm.FlushAhead(r.ctx); err != nil {
+		return nil, err
+	}
+	began := time.Now()
+	capture, err := r.vm.Capture(r.ctx, true)
+	err = errors.Join(err, r.vm.Thaw(r.ctx))
+	monitor.FrozenSeconds.Observe(time.Since(began).Seconds())
+	return capture, err
 }
 
 // sync opens a snapshot. It takes only the steps that ended before the sync
@@ -246,7 +258,7 @@ func (a *actor) commitSteps(r *Run, u *upload, otherwise func(sandbox.State) san
 func (a *actor) snapshotBoot(r *Run) (schemas.Snapshot, error) {
 	u := a.sync(r)
 	u.processes = slices.DeleteFunc(u.processes, func(p schemas.Inherited) bool { return !p.Restart })
-	capture, err := r.vm.Capture(r.ctx, true)
-	err = a.storeNow(r, u, capture, errors.Join(err, r.vm.Thaw(r.ctx)))
+	capture, err := r.captureRunning()
+	err = a.storeNow(r, u, capture, err)
 	return u.snapshot, err
 }

@@ -58,6 +58,17 @@ type Capture struct {
 	disks    []*blockfile.Capture
 }
 
+// FlushAhead takes the pages that the guest has changed so far from the kernel, while the
+// guest runs. That leaves few for which a [VM.Capture] has to keep it frozen.
+func (v *VM) FlushAhead(ctx context.Context) error {
+	ctx, cancel := v.launcher.Fence.WithTimeout(ctx, vmmPatience, errVMMHung)
+	defer cancel()
+	if err := blockfile.Flush(ctx, append(slices.Clip(v.disks), v.memory)...); err != nil {
+		return v.explain(err)
+	}
+	return nil
+}
+
 // Capture freezes the VM and fixes its disks and, if asked, its memory. It does
 // no network I/O. It leaves the VM frozen, also when it fails. The capture
 // before it must not be uploading any more; whatever that one did not store is
@@ -71,11 +82,12 @@ func (v *VM) Capture(ctx context.Context, memory bool) (*Capture, error) {
 	c := &Capture{store: v.launcher.Store, manifest: manifest.Manifest{Kernel: v.source.Kernel, Initrd: v.source.Initrd, Volumes: v.source.Volumes}}
 	files := v.disks
 	if memory {
+		files, c.manifest.Window = append(slices.Clip(files), v.memory), v.window != nil
 		var err error
 		if c.manifest.Device, err = v.machine.Save(ctx); err != nil {
 			return nil, fmt.Errorf("save the VM's devices: %w", err)
 		}
-		files, c.manifest.Window = append(slices.Clip(files), v.memory), v.window != nil
+		c.manifest.Trail = v.noteTrail()
 	}
 	if err := blockfile.Flush(ctx, files...); err != nil {
 		return nil, v.explain(err)

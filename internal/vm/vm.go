@@ -60,6 +60,7 @@ type VM struct {
 	disks    []*blockfile.File
 	files    []*blockfile.File // all that are its own
 	saved    *blockfile.Shared // the memory that it was restored from, if the VMM shares that
+	restored blockFile         // whichever of memory and saved the VMM reads; nil after a boot
 	window   *window           // nil unless it was booted with drives
 	dir      string
 	unguard  func()
@@ -69,7 +70,7 @@ type VM struct {
 }
 
 // Launch returns a frozen VM that has not run yet: the one saved in source or,
-// if cold, one that will boot from its disks. It reads no page of any blob.
+// if cold, one that will boot from its disks. It waits for no page of any blob.
 func (l *Launcher) Launch(ctx context.Context, spec schemas.Spec, source manifest.Manifest, cold bool) (_ *VM, err error) {
 	name := strconv.FormatUint(launches.Add(1), 10)
 	v := &VM{launcher: l, source: source, dir: filepath.Join(l.Dir, name)}
@@ -95,6 +96,9 @@ func (l *Launcher) Launch(ctx context.Context, spec schemas.Spec, source manifes
 	}
 	v.memory, v.disks = v.files[0], v.files[1:1+len(source.Disks)]
 
+	if !cold {
+		v.followTrail()
+	}
 	cfg := vmm.Config{Dir: v.dir, CPUs: spec.CPUs, MemorySize: int64(spec.Memory), Memory: v.memory.Path()}
 	for _, disk := range v.disks {
 		cfg.Disks = append(cfg.Disks, disk.Path())
@@ -148,6 +152,8 @@ func (v *VM) open(ctx context.Context, name string, blobs []objectstore.Blob, sh
 type blockFile interface {
 	Failed() <-chan struct{}
 	Err() error
+	Trail() blockfile.Trail
+	Follow(blockfile.Trail)
 	Close()
 }
 
@@ -223,6 +229,7 @@ func (v *VM) Thaw(ctx context.Context) error {
 
 // Close kills the VMM and frees all that the VM held.
 func (v *VM) Close() {
+	v.noteTrail()
 	v.fail(errClosed)
 	if v.machine != nil {
 		v.machine.Kill()
