@@ -97,12 +97,13 @@ python: .tools/python/made
 	$(uv_install) -r sdk/python/requirements-test.txt -e sdk/python
 	touch $@
 
-# Temporal and PostgreSQL are compared with if they are installed, or micromamba can fetch them.
+# Temporal, PostgreSQL and restic are compared with if they are installed, or micromamba can fetch them.
 bench: packages python
 	$(uv_install) -r sdk/python/requirements-bench.txt
 	-@command -v initdb >/dev/null || test -e /usr/lib/postgresql -o -e .tools/postgres || micromamba create -y -q -p "$(CURDIR)/.tools/postgres" -c conda-forge postgresql
 	-@command -v temporal >/dev/null || test -e .tools/temporal || micromamba create -y -q -p "$(CURDIR)/.tools/temporal" -c conda-forge temporalio-cli
-	PATH="$$PATH:$(CURDIR)/.tools/temporal/bin:$(CURDIR)/.tools/postgres/bin" go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 2h ./test
+	-@command -v restic >/dev/null || test -e .tools/restic || micromamba create -y -q -p "$(CURDIR)/.tools/restic" -c conda-forge restic
+	PATH="$$PATH:$(CURDIR)/.tools/restic/bin:$(CURDIR)/.tools/temporal/bin:$(CURDIR)/.tools/postgres/bin" go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 2h ./test
 
 $(nats_dir)/nats:
 	GOBIN="$(nats_dir)" go install github.com/nats-io/natscli/nats@$(NATS_CLI)
