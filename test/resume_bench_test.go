@@ -102,7 +102,7 @@ func BenchmarkTargetElsewhere(b *testing.B) {
 	hosts := &elsewhere{host: w.benchHost("a")}
 	small, large := w.paused("small", 100*mib), w.paused("large", 1024*mib)
 	bare := small.bare()
-	_, err := bucket.Put(w.ctx, jetstream.ObjectMeta{Name: "state"}, noise(1024*mib))
+	_, err := bucket.Put(w.ctx, jetstream.ObjectMeta{Name: "state"}, w.pace(noise(1024*mib)))
 	require.NoError(b, err)
 	var ours, more, base, download samples
 	for round := range wakes {

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
@@ -73,11 +74,26 @@ func BenchmarkTargetStep(b *testing.B) {
 	row(b, "time_frozen_for_it", frozen, saving, 1.5)
 }
 
-// libraryBucket gives the server room for all that the library's Put sends ahead. With
-// its default the server drops chunks, and a Put of 1 GiB fails.
 func (w *world) libraryBucket() jetstream.ObjectStore {
-	w.restartNATS("sync_interval:", "max_buffered_size: 1GB, sync_interval:")
 	return sure(w.js.CreateObjectStore(w.ctx, jetstream.ObjectStoreConfig{Bucket: "baseline"}))
+}
+
+// paced keeps the library's Put within 256 chunks of its acks. Left alone it floods a
+// server that syncs, and a Put of 1 GiB fails.
+type paced struct {
+	io.Reader
+	w    *world
+	acks uint64 // the connection's count of messages, once all that was read is acknowledged
+}
+
+func (w *world) pace(r io.Reader) io.Reader { return &paced{r, w, w.js.Conn().Stats().InMsgs} }
+
+func (p *paced) Read(chunk []byte) (int, error) {
+	for p.w.js.Conn().Stats().InMsgs+256 < p.acks && p.w.ctx.Err() == nil {
+		time.Sleep(time.Millisecond)
+	}
+	p.acks++
+	return p.Reader.Read(chunk)
 }
 
 // BenchmarkTargetPause changes 1 GiB of a guest's memory. The bytes repeat every 16 MiB,
@@ -105,7 +121,7 @@ func BenchmarkTargetPause(b *testing.B) {
 			copies = append(copies, bytes.NewReader(seed.Bytes()))
 		}
 		base.time(func() {
-			_, err := bucket.Put(w.ctx, jetstream.ObjectMeta{Name: fmt.Sprint(round)}, io.MultiReader(copies...))
+			_, err := bucket.Put(w.ctx, jetstream.ObjectMeta{Name: fmt.Sprint(round)}, w.pace(io.MultiReader(copies...)))
 			require.NoError(b, err)
 		})
 		require.NoError(b, bucket.Delete(w.ctx, fmt.Sprint(round)))
