@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -89,7 +90,9 @@ type elsewhere struct {
 }
 
 func (e *elsewhere) resume(b *box, took *samples) {
-	e.destroy()
+	e.signal(syscall.SIGTERM) // killed ones would pile up, since no host lasts long enough to find them dead
+	require.Zero(e.t, e.wait())
+	require.NoError(e.t, os.RemoveAll(e.dir))
 	e.count++
 	e.host = b.w.benchHost(fmt.Sprint("h", e.count))
 	took.time(b.greet)
