@@ -16,7 +16,7 @@ chmod 755 "$root"
 install -D -t "$root/usr/bin" bin/sandstate bin/sandstate-guest
 install -D -m 644 -t "$root/lib/systemd/system" deploy/systemd/*.service
 install -D -m 644 -t "$root/usr/share/doc/sandstate" README.md
-install -D -m 644 -t "$root/usr/share/doc/sandstate/docs" docs/*.md
+install -D -m 644 -t "$root/usr/share/doc/sandstate/docs" docs/*.md docs/*.svg
 install -D -m 600 -t "$root/etc/sandstate" deploy/environment
 mkdir "$root/DEBIAN"
 echo /etc/sandstate/environment >"$root/DEBIAN/conffiles"
