@@ -21,7 +21,8 @@ func (s *Store) Import(ctx context.Context, owner string, r io.ReaderAt, size in
 	if err != nil {
 		return Blob{}, err
 	}
-	if stack.fine = true; progress == nil {
+	stack.fine = true
+	if progress == nil {
 		progress = func(int64) {}
 	}
 	nextData := func(off int64) int64 { return off }

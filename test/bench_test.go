@@ -84,7 +84,7 @@ func BenchmarkData(b *testing.B) {
 		a := w.benchHost("a")
 		box := w.create("web", schemas.CreateRequest{Image: "base", Memory: 1 << 30, Disk: 10 << 30})
 		began := time.Now()
-		_, err := box.WriteFile(w.ctx, "data", io.LimitReader(rand.NewChaCha8([32]byte{}), size), 0)
+		_, err := box.WriteFile(w.ctx, "data", noise(size), 0)
 		require.NoError(b, err)
 		took[i] = since(began) / 1000
 		box.pause()
@@ -167,7 +167,7 @@ func BenchmarkFork(b *testing.B) {
 	var parents [2]*box
 	for i, size := range []int64{100 * mib, 1024 * mib} {
 		parents[i] = w.create(fmt.Sprint("web", i), schemas.CreateRequest{Image: "base", Memory: 1 << 30, Disk: 10 << 30})
-		_, err := parents[i].WriteFile(w.ctx, "data", io.LimitReader(rand.NewChaCha8([32]byte{}), size), 0)
+		_, err := parents[i].WriteFile(w.ctx, "data", noise(size), 0)
 		require.NoError(b, err)
 	}
 	var stored, took [2][]float64

@@ -120,7 +120,7 @@ func BenchmarkDriveRead(b *testing.B) {
 	w.benchHost("a")
 	d := w.drive()
 	w.must("volume", "create", "data")
-	require.NoError(b, failureOf(d.WriteFile(w.ctx, "file", io.LimitReader(rand.NewChaCha8([32]byte{}), size*mib), 0)))
+	require.NoError(b, failureOf(d.WriteFile(w.ctx, "file", noise(size*mib), 0)))
 	guest := d.mount("web", schemas.CreateRequest{
 		Image: "base", Memory: 1 << 30, Durability: schemas.DurabilityInterval, Volumes: []schemas.Mount{{Volume: "data", Path: "/data"}},
 	})

@@ -120,7 +120,8 @@ func (s *server) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.Read
 	}
 	off := min(int64(in.Offset), f.size)
 	buf = buf[:min(int64(in.Size), f.size-off)]
-	if f.tracker.note(off, int64(len(buf))); f.read(buf, off) != nil {
+	f.tracker.note(off, int64(len(buf)))
+	if f.read(buf, off) != nil {
 		return nil, fuse.EIO
 	}
 	return fuse.ReadResultData(buf), fuse.OK

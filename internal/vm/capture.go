@@ -82,11 +82,11 @@ func (v *VM) Capture(ctx context.Context, memory bool) (*Capture, error) {
 	c := &Capture{store: v.launcher.Store, manifest: manifest.Manifest{Kernel: v.source.Kernel, Initrd: v.source.Initrd, Volumes: v.source.Volumes}}
 	files := v.disks
 	if memory {
-		files, c.manifest.Window = append(slices.Clip(files), v.memory), v.window != nil
 		var err error
 		if c.manifest.Device, err = v.machine.Save(ctx); err != nil {
 			return nil, fmt.Errorf("save the VM's devices: %w", err)
 		}
+		files, c.manifest.Window = append(slices.Clip(files), v.memory), v.window != nil
 		c.manifest.Trail = v.noteTrail()
 	}
 	if err := blockfile.Flush(ctx, files...); err != nil {
