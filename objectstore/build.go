@@ -15,6 +15,9 @@ const (
 	// bulkPages is for a push that has come past bulkAfter pages, while somebody waits for it.
 	bulkPages = 64
 	bulkAfter = 64 << 20 / PageSize
+	// Past runsAfter pages, neighbours that changed together share a frame of up to bulkPages.
+	// A first layer is exempt: it is a boot's, of which every restore reads a scattered part.
+	runsAfter = 1 << 20 / PageSize
 )
 
 // builder makes one layer. Its source adds the index's extents, while the
@@ -25,6 +28,7 @@ type builder struct {
 	index    format.Index
 	seqs     []uint64
 	filling  []byte // the next frame
+	full     int    // its length once it is
 }
 
 // writeLayer stores what fill adds, and returns nil if that is nothing. fill is
@@ -65,9 +69,9 @@ func (b *builder) build(ctx context.Context, fill func(*builder) error) (*layer,
 func (b *builder) putPage(page int64, data []byte, pages int) error {
 	b.index.AddExtent(format.Extent{Page: page, Count: 1})
 	if b.filling == nil {
-		b.filling = make([]byte, 0, pages*PageSize)
+		b.filling, b.full = newBuffer(pages*PageSize), pages*PageSize
 	}
-	if b.filling = append(b.filling, data...); len(b.filling) == cap(b.filling) {
+	if b.filling = append(b.filling, data...); len(b.filling) == b.full {
 		return b.flush()
 	}
 	return nil
@@ -78,7 +82,7 @@ func (b *builder) flush() error {
 	if b.filling = nil; frame == nil {
 		return nil
 	}
-	return b.pipeline.add(frame, nil)
+	return b.pipeline.addFrame(frame)
 }
 
 func (b *builder) frameStored(c *chunk) {
@@ -86,6 +90,7 @@ func (b *builder) frameStored(c *chunk) {
 	name, offset := segment(b.nonce, b.index.Frames, len(b.seqs))
 	b.store.disk.Write(name, offset, c.stored)
 	b.seqs = append(b.seqs, c.seq)
+	recycle(c.stored)
 }
 
 // uncache drops the frames of a failed attempt, which nothing can name.

@@ -49,14 +49,20 @@ func (w *writer) startPipeline(ctx context.Context, stored func(*chunk)) *pipeli
 }
 
 // add queues the next chunk. plain must not change until close returns.
-func (p *pipeline) add(plain, hints []byte) error {
+func (p *pipeline) add(plain, hints []byte) error { return p.start(plain, hints, func([]byte) {}) }
+
+// addFrame queues a chunk from [newBuffer], and takes that over.
+func (p *pipeline) addFrame(plain []byte) error { return p.start(plain, nil, recycle) }
+
+func (p *pipeline) start(plain, hints []byte, spent func([]byte)) error {
 	if p.store.budget.Acquire(p.ctx, int64(len(plain))) != nil {
 		return context.Cause(p.ctx)
 	}
 	c := &chunk{size: len(plain), hints: hints, compressed: make(chan struct{})}
 	go func() {
 		defer close(c.compressed)
-		c.stored = format.Compress(plain)
+		c.stored = format.Compress(newBuffer(len(plain)), plain)
+		spent(plain)
 		c.hash = sha256.Sum256(c.stored)
 	}()
 	p.queue <- c

@@ -24,9 +24,9 @@ type Change struct {
 }
 
 // Push stores changes as one layer on top of the stack, and returns the new
-// blob. It leaves out the pages that it can tell are unchanged without asking
-// JetStream, and adds no layer if none remain. After an error the stack is as
-// it was.
+// blob. It leaves out the pages that it can tell are unchanged cheaply, without
+// asking JetStream, and adds no layer if none remain. After an error the stack
+// is as it was.
 //
 // changes must be in page order and not overlap. Push starts it again whenever
 // the upload has to start again. owner is as for [Store.Put].
@@ -34,7 +34,7 @@ func (k *Stack) Push(ctx context.Context, owner string, changes iter.Seq2[Change
 	k.pushing.Lock()
 	defer k.pushing.Unlock()
 	l, err := k.store.writeLayer(ctx, owner, func(b *builder) error {
-		d := &differ{builder: b, stack: k}
+		d := &differ{builder: b, stack: k, before: comparer{stack: k}, first: k.Depth() == 0}
 		for c, err := range changes {
 			if err == nil {
 				err = d.add(c)
@@ -57,9 +57,11 @@ func (k *Stack) Push(ctx context.Context, owner string, changes iter.Seq2[Change
 // differ checks changes, and gives a builder those that alter a stack.
 type differ struct {
 	*builder
-	stack *Stack
-	end   int64 // of the last change
-	put   int64 // pages so far
+	stack  *Stack
+	before comparer
+	first  bool  // it makes the stack's first layer
+	end    int64 // of the last change
+	put    int64 // pages so far
 }
 
 func (d *differ) add(c Change) error {
@@ -96,22 +98,22 @@ func (d *differ) addPage(page int64, data []byte) error {
 		d.addZeros(page, 1)
 		return nil
 	}
-	if d.unchanged(page, data) {
+	if d.before.has(page, data) {
 		return nil
 	}
-	if d.put++; d.put > bulkAfter && !d.stack.fine {
-		return d.putPage(page, data, bulkPages)
-	}
-	return d.putPage(page, data, framePages)
+	d.put++
+	return d.putPage(page, data, d.frameAt(page))
 }
 
-func (d *differ) unchanged(page int64, data []byte) bool {
-	d.stack.mu.RLock()
-	ref, at := d.stack.find(page)
-	d.stack.mu.RUnlock()
-	if ref.layer == nil {
-		return false
+// frameAt returns how many pages a frame gets if it begins at this one.
+func (d *differ) frameAt(page int64) int {
+	switch {
+	case d.stack.fine:
+		return framePages
+	case d.put > bulkAfter:
+		return bulkPages
+	case d.put > runsAfter && !d.first:
+		return int(min(max(d.end-page, framePages), bulkPages))
 	}
-	old := d.store.cachedFrame(ref.layer, ref.n)
-	return old != nil && bytes.Equal(old[at:at+PageSize], data)
+	return framePages
 }

@@ -90,7 +90,7 @@ func (w *writer) finish(ctx context.Context, kind string, body []byte, frames []
 	r := &record{Hints: format.EncodeHints(frames)}
 	rootHints := r.Hints
 	if parts := format.PartCount(root.Size); parts == 0 {
-		root.Body = format.Compress(body)
+		root.Body = format.Compress(nil, body)
 	} else {
 		var seqs []uint64
 		p := w.startPipeline(ctx, func(c *chunk) {

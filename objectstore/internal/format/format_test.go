@@ -40,7 +40,7 @@ func TestVersionOneBytes(t *testing.T) {
 }
 
 func TestAChunkMustDecodeToItsExactSize(t *testing.T) {
-	chunk := Compress(make([]byte, PageSize))
+	chunk := Compress(nil, make([]byte, PageSize))
 	require.NoError(t, Decompress(make([]byte, PageSize), chunk))
 	require.Error(t, Decompress(make([]byte, PageSize-1), chunk))
 	require.Error(t, Decompress(make([]byte, PageSize+1), chunk))

@@ -35,10 +35,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-// Compress returns plain as one zstd frame.
-func Compress(plain []byte) []byte {
-	return encoder().EncodeAll(plain, make([]byte, 0, encoder().MaxEncodedSize(len(plain))))
-}
+// Compress appends plain to buf, as one zstd frame.
+func Compress(buf, plain []byte) []byte { return encoder().EncodeAll(plain, buf) }
 
 // Decompress decodes chunk into plain, which it must fill exactly.
 func Decompress(plain, chunk []byte) error {
