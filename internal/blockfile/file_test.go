@@ -174,3 +174,19 @@ func TestNamesAreFlatUniqueAndReusable(t *testing.T) {
 		require.Empty(t, h.overlayFiles(t))
 	}
 }
+
+func TestALargeUploadLeavesAnEmptyOverlayThatWorks(t *testing.T) {
+	h := startHost(t, natstest.Start(t, 1))
+	model := bytes.Repeat([]byte("overlay\n"), 2<<20)
+	f, user := h.attach(t, objectstore.Blob{Size: int64(len(model))})
+	user.do(t, request{Op: "store", Data: model})
+	h.requireBlob(t, checkpoint(t, f), model)
+	require.Len(t, h.overlayFiles(t), 1)
+	require.Zero(t, h.overlayBytes(t))
+
+	user.do(t, request{Op: "write", Off: 5000, Data: []byte("again")})
+	copy(model[5000:], "again")
+	h.requireBlob(t, checkpoint(t, f), model)
+	f.Close()
+	require.Empty(t, h.overlayFiles(t))
+}

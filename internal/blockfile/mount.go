@@ -29,6 +29,9 @@ const (
 	// maxBackground is large because read-ahead and writeback share these
 	// slots, and reads keep theirs while NATS is away.
 	maxBackground = 8192
+	// maxInflight bounds the requests taken from the kernel. Each write holds maxWrite bytes
+	// until the overlay has it, while a read holds next to nothing as it waits for NATS.
+	maxInflight = 32 << 20
 
 	helperTimeout = 5 * time.Second
 )
@@ -57,7 +60,7 @@ func newMount(path string, fs *FS) (*mount, error) {
 	}
 	m := &mount{path: path, device: deviceAt(path)}
 	server, err := fuse.NewServer(newServer(fs), fmt.Sprintf("/dev/fd/%d", fd), &fuse.MountOptions{
-		Name: fsName, MaxWrite: maxWrite, MaxReadAhead: readAhead, MaxBackground: maxBackground,
+		Name: fsName, MaxWrite: maxWrite, MaxReadAhead: readAhead, MaxBackground: maxBackground, MaxInflightRequestBytes: maxInflight,
 		DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true, ExplicitDataCacheControl: true,
 		Logger: slog.NewLogLogger(fs.log.Handler(), slog.LevelDebug),
 		PanicHandler: func(v any) fuse.Status {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"math"
 	"math/bits"
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -84,8 +85,32 @@ func (o *Overlay) Thaw() []int64 {
 // empty frees everything at once. That is cheaper than punching holes, before
 // which some filesystems write the doomed pages out.
 func (o *Overlay) empty() {
-	o.groups = map[int64]*group{}
-	_ = o.file.Truncate(0)
+	large := len(o.groups) > slowToFree
+	if o.groups = map[int64]*group{}; !large || !o.replaceFile() {
+		_ = o.file.Truncate(0)
+	}
+}
+
+// slowToFree is a number of groups. Freeing a GiB can take a second.
+const slowToFree = 32
+
+// replaceFile starts a new file, and leaves the old one to be freed in the background.
+func (o *Overlay) replaceFile() bool {
+	old := o.file
+	if os.Remove(old.Name()) != nil {
+		return false
+	}
+	file, err := createFile(old.Name())
+	if err != nil {
+		return false // the old one serves as well without a name
+	}
+	o.file = file
+	go func() {
+		// Closing alone would have ext4 write out a file that was once truncated.
+		_ = old.Truncate(0)
+		_ = old.Close()
+	}()
+	return true
 }
 
 // Reclaim gives back the disk space and memory that a group does not need. On

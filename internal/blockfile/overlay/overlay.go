@@ -54,11 +54,15 @@ type Overlay struct {
 
 // Create makes an empty overlay in a new file.
 func Create(path string) (*Overlay, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := createFile(path)
 	if err != nil {
 		return nil, err
 	}
 	return &Overlay{file: file, groups: map[int64]*group{}}, nil
+}
+
+func createFile(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
 // Remove deletes the file. Reads and writes fail from then on.
