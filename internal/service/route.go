@@ -21,7 +21,8 @@ var errNeedsHost = errors.New("the command needs a host")
 func (n *Node) route(ctx context.Context, c *command) (any, error) {
 	refusals := refusals{}
 	var seen [2]uint64
-	for progress, pause := time.Now(), time.Duration(0); ; {
+	var pace pacer
+	for progress := time.Now(); ; {
 		a, began := &attempt{Node: n, command: c}, time.Now()
 		reply, err := a.try(ctx, refusals)
 		if !errors.Is(err, owner.ErrMoved) || ctx.Err() != nil || errors.Is(err, errElsewhere) {
@@ -30,15 +31,31 @@ func (n *Node) route(ctx context.Context, c *command) (any, error) {
 		period := max(n.Lease.Period(), time.Duration(a.claim.Period))
 		stage := [2]uint64{a.State.Owner.Epoch, restOf(a.State)}
 		if a.Sequence() > 0 && (stage != seen || time.Since(began) > period/2) {
-			seen, progress, pause = stage, time.Now(), 0
+			seen, progress, pace.pause = stage, time.Now(), 0
 		} else if time.Since(progress) > 3*period+stuckGrace {
 			return nil, stuck(err)
 		}
-		if !wait.For(ctx, pause) {
+		if !wait.For(ctx, pace.next(refusals)) {
 			return nil, ctx.Err()
 		}
-		pause = longer(pause)
 	}
+}
+
+// pacer spaces a command's attempts.
+type pacer struct {
+	pause   time.Duration
+	refused int
+}
+
+// next returns how long to wait after an attempt. A host's refusal says nothing of
+// the others, so the command waits only once it has been round them all.
+func (p *pacer) next(r refusals) time.Duration {
+	before, pause := p.refused, p.pause
+	if p.refused = len(r); p.refused > before {
+		return 0
+	}
+	p.pause = longer(pause)
+	return pause
 }
 
 func longer(pause time.Duration) time.Duration {
