@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -18,13 +19,9 @@ import (
 	"github.com/sandstate/sandstate/schemas"
 )
 
-const (
-	// longHistory is the number of events from which loading an aggregate from
-	// its last fold costs less than folding them all.
-	longHistory = 256
-	// foldBudget bounds the bytes of the events behind the states in memory.
-	foldBudget = 64 << 20
-)
+// longHistory is the number of events from which loading an aggregate from
+// its last fold costs less than folding them all.
+const longHistory = 256
 
 // Rebuild makes every bucket agree with the log: it makes a missing bucket,
 // replaces wrong values and removes keys that the log does not know. It
@@ -70,11 +67,15 @@ type target struct {
 	revision uint64
 	digest   [sha256.Size]byte // of the value in KV
 	count    uint64            // of its events
+	lane     int               // chooses its folder, which has the rest to itself during the scan
 
 	view    view // set while the scan is folding it
 	weight  int
 	skipped bool // the scan has given it up
+	folded  bool // the scan has settled it
 }
+
+func (t *target) short() bool { return t.count > 0 && t.count < longHistory }
 
 // rebuilder writes each key at most once. One scan of the log folds the short
 // histories, and drops each state at its last event. Whatever is long, does
@@ -83,7 +84,7 @@ type rebuilder struct {
 	kind    string
 	bucket  bucket
 	targets map[string]*target // by key
-	weight  int
+	weight  atomic.Int64
 	group   *errgroup.Group
 
 	mu           sync.Mutex
@@ -110,10 +111,10 @@ func rebuild(ctx context.Context, log streams.Leader, kind string, b bucket, pro
 	r.group, ctx = errgroup.WithContext(ctx)
 	r.group.SetLimit(writers)
 	if short > writers {
-		err = log.Scan(ctx, info.State.LastSeq, func(m *streams.Message) { r.fold(ctx, m) })
+		err = r.scan(ctx, log, info.State.LastSeq)
 	}
 	for key, t := range r.targets {
-		if err == nil && ctx.Err() == nil {
+		if !t.folded && err == nil && ctx.Err() == nil {
 			r.start(t, func() error { return r.mend(ctx, key) })
 		}
 	}
@@ -144,34 +145,12 @@ func (r *rebuilder) readCounts(ctx context.Context, log streams.Leader) (short i
 			t = &target{}
 			r.targets[address.Key()] = t
 		}
-		t.count, t.skipped, r.total = count, count >= longHistory, r.total+count
-		if !t.skipped {
-			short++
+		t.count, r.total = count, r.total+count
+		if t.short() {
+			t.lane, short = short, short+1
 		}
 	}
 	return short, err
-}
-
-func (r *rebuilder) fold(ctx context.Context, m *streams.Message) {
-	address, err := schemas.ParseAddress(strings.TrimPrefix(m.Subject, streams.LogPrefix))
-	t := r.targets[address.Key()]
-	if err != nil || address.Kind != r.kind || t == nil || t.count == 0 || t.skipped {
-		return
-	}
-	if t.view == nil {
-		t.view = r.bucket.kind.start(address)
-	}
-	v, e, err := t.view.step(m)
-	t.view, t.weight, r.weight = v, t.weight+len(m.Data), r.weight+len(m.Data)
-	// After a reset the count no longer says which event is the last.
-	if t.skipped = err != nil || e.Type == schemas.EventReset || r.weight > foldBudget; !t.skipped && v.Sequence() < t.count {
-		return
-	}
-	t.view, r.weight = nil, r.weight-t.weight
-	if !t.skipped {
-		delete(r.targets, address.Key())
-		r.start(t, func() error { return r.store(ctx, t, v) })
-	}
 }
 
 func (r *rebuilder) store(ctx context.Context, t *target, v view) error {
