@@ -15,9 +15,6 @@ const (
 	// bulkPages is for a push that has come past bulkAfter pages, while somebody waits for it.
 	bulkPages = 64
 	bulkAfter = 64 << 20 / PageSize
-	// Past runsAfter pages, neighbours that changed together share a frame of up to bulkPages.
-	// A first layer is exempt: it is a boot's, of which every restore reads a scattered part.
-	runsAfter = 1 << 20 / PageSize
 )
 
 // builder makes one layer. Its source adds the index's extents, while the

@@ -34,7 +34,7 @@ func (k *Stack) Push(ctx context.Context, owner string, changes iter.Seq2[Change
 	k.pushing.Lock()
 	defer k.pushing.Unlock()
 	l, err := k.store.writeLayer(ctx, owner, func(b *builder) error {
-		d := &differ{builder: b, stack: k, before: comparer{stack: k}, first: k.Depth() == 0}
+		d := &differ{builder: b, stack: k, before: comparer{stack: k}}
 		for c, err := range changes {
 			if err == nil {
 				err = d.add(c)
@@ -59,7 +59,6 @@ type differ struct {
 	*builder
 	stack  *Stack
 	before comparer
-	first  bool  // it makes the stack's first layer
 	end    int64 // of the last change
 	put    int64 // pages so far
 }
@@ -101,19 +100,8 @@ func (d *differ) addPage(page int64, data []byte) error {
 	if d.before.has(page, data) {
 		return nil
 	}
-	d.put++
-	return d.putPage(page, data, d.frameAt(page))
-}
-
-// frameAt returns how many pages a frame gets if it begins at this one.
-func (d *differ) frameAt(page int64) int {
-	switch {
-	case d.stack.fine:
-		return framePages
-	case d.put > bulkAfter:
-		return bulkPages
-	case d.put > runsAfter && !d.first:
-		return int(min(max(d.end-page, framePages), bulkPages))
+	if d.put++; d.put > bulkAfter && !d.stack.fine {
+		return d.putPage(page, data, bulkPages)
 	}
-	return framePages
+	return d.putPage(page, data, framePages)
 }
