@@ -27,11 +27,10 @@ const (
 	// fault, and a restored guest's faults are scattered.
 	readAhead = 16 << 10
 	// maxBackground is large because read-ahead and writeback share these
-	// slots, and reads keep theirs while NATS is away.
+	// slots, and reads keep theirs while NATS is away. The library's bound on
+	// bytes in flight is left off too: the kernel has one queue, so every
+	// guest's faults would wait behind one guest's flush.
 	maxBackground = 8192
-	// maxInflight bounds the requests taken from the kernel. Each write holds maxWrite bytes
-	// until the overlay has it, while a read holds next to nothing as it waits for NATS.
-	maxInflight = 32 << 20
 
 	helperTimeout = 5 * time.Second
 )
@@ -60,7 +59,7 @@ func newMount(path string, fs *FS) (*mount, error) {
 	}
 	m := &mount{path: path, device: deviceAt(path)}
 	server, err := fuse.NewServer(newServer(fs), fmt.Sprintf("/dev/fd/%d", fd), &fuse.MountOptions{
-		Name: fsName, MaxWrite: maxWrite, MaxReadAhead: readAhead, MaxBackground: maxBackground, MaxInflightRequestBytes: maxInflight,
+		Name: fsName, MaxWrite: maxWrite, MaxReadAhead: readAhead, MaxBackground: maxBackground,
 		DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true, ExplicitDataCacheControl: true,
 		Logger: slog.NewLogLogger(fs.log.Handler(), slog.LevelDebug),
 		PanicHandler: func(v any) fuse.Status {
