@@ -1,7 +1,6 @@
 package owner
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,25 +22,6 @@ const (
 	briefSync = 15 * time.Second
 )
 
-// step is something that has happened in the guest and awaits its commit.
-type step struct {
-	cause sandbox.Cause
-	// decide is nil for a detached start, which is in the log already and only
-	// needs a snapshot.
-	decide func(sandbox.State) sandbox.Change
-	// always asks for a snapshot whatever the sandbox's durability.
-	always bool
-	// ends is the process whose exit it is, if any.
-	ends string
-	done chan error
-}
-
-func fail(steps []*step, err error) {
-	for _, s := range steps {
-		s.done <- err
-	}
-}
-
 // upload is a snapshot between its capture and its commit. A run has one at a
 // time, so snapshots commit in the order in which they were taken, and all the
 // steps that end meanwhile share the next.
@@ -58,35 +38,6 @@ type upload struct {
 	// done is closed once snapshot.Manifest or err is set.
 	done chan struct{}
 	err  error
-}
-
-// acknowledge returns once a step is as durable as the sandbox promises.
-func (r *Run) acknowledge(ctx context.Context, cause sandbox.Cause, decide func(sandbox.State) sandbox.Change) error {
-	return r.submit(ctx, &step{cause: cause, decide: decide})
-}
-
-func (r *Run) submit(ctx context.Context, st *step) error {
-	st.done = make(chan error, 1)
-	_, err := onActor(ctx, r, func(a *actor) (struct{}, error) {
-		switch {
-		case st.always || a.view.State.Spec.Durability == schemas.DurabilityStep && !failpoint.Planted("ack-early"):
-			r.steps = append(r.steps, st)
-		case st.decide == nil:
-			st.done <- nil
-		default:
-			st.done <- a.commit(r, st.cause, st.decide)
-		}
-		return struct{}{}, nil
-	})
-	if err != nil {
-		return err
-	}
-	select {
-	case err := <-st.done:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 // checkpointIfDue captures the VM and lets it run again, while the pages upload

@@ -28,8 +28,8 @@ func (h *Host) Checkpoint(ctx context.Context, address schemas.Address, cause sa
 			a.abandon(r, u, u.unsynced)
 			return sandbox.State{}, r.translate(u.unsynced)
 		}
-		capture, err := r.vm.Capture(r.ctx, true)
-		err = a.storeNow(r, u, capture, errors.Join(err, r.vm.Thaw(r.ctx)))
+		capture, err := r.captureRunning()
+		err = a.storeNow(r, u, capture, err)
 		if err == nil {
 			err = a.commitChecked(r, cause, check, func(s sandbox.State) sandbox.Change { return decide(s, u.snapshot) })
 			failpoint.Reach("appended")
