@@ -136,6 +136,35 @@ func TestRebuildMendsEveryKeyAndAnnouncesNothing(t *testing.T) {
 	})
 }
 
+func TestRebuildFoldsHistoriesThatSpanManyPagesOfTheLog(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		var names []string
+		for i := range 40 {
+			names = append(names, fmt.Sprint("s", i))
+		}
+		w.grow(27, names...)
+		require.NoError(t, w.js.DeleteKeyValue(t.Context(), schemas.SandboxBucket))
+		requests, err := w.js.Conn().SubscribeSync("$JS.API.>")
+		require.NoError(t, err)
+		var done uint64
+		require.NoError(t, projector.Rebuild(t.Context(), w.js.Conn(), func(d, _ uint64) { done = d }))
+		require.NoError(t, w.js.Conn().Flush())
+		n, _, err := requests.Pending()
+		require.NoError(t, err)
+		require.Positive(t, n)
+		for range n {
+			m, err := requests.NextMsgWithContext(t.Context())
+			require.NoError(t, err)
+			require.NotContains(t, m.Subject+string(m.Data), address("s").LogSubject(), "the scan left a history to be read by itself")
+		}
+		require.EqualValues(t, 40*27, done)
+		require.EqualValues(t, 40, w.lastSequence(bucketStream), "each key is written once")
+		for _, name := range names {
+			w.requireCurrent(t, name)
+		}
+	})
+}
+
 func TestRebuildBesideProjectorsMovesNoKeyBack(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		watcher, err := w.bucket(t).Watch(t.Context(), address("a").Key(), jetstream.UpdatesOnly())

@@ -94,3 +94,29 @@ func TestAKeptSnapshotOutlivesItsSandboxAndItsHosts(t *testing.T) {
 		require.Equal(t, images, w.storedBytes(blobStream))
 	})
 }
+
+func TestHostDiesHalfWayThroughAKeepAndARecall(t *testing.T) {
+	skipIfShort(t)
+	eachSize(t, func(t *testing.T, w *world) {
+		r := &relay{w: w}
+		r.next()
+		b := w.create("web", schemas.CreateRequest{})
+		b.startCounter()
+		b.sh(step)
+		kept, err := crash(r, "batch-pinned", func() (schemas.StoreBatch, error) { return b.keep("one", client.IdempotencyKey("one")) })
+		require.NoError(t, err)
+		again, err := b.keep("one", client.IdempotencyKey("one"))
+		require.NoError(t, err)
+		require.Equal(t, kept, again)
+		require.Equal(t, "2", b.sh(step))
+		w.collect()
+
+		back, err := crash(r, "recalled", func() (schemas.Rollback, error) { return b.recall("one") })
+		require.NoError(t, err)
+		require.Len(t, b.eventsOf(schemas.EventCheckpointRecalled), 1)
+		require.Len(t, b.eventsOf(schemas.EventRolledBack), 1)
+		b.requireSteps(1)
+		b.rollback(back.Undo, "")
+		b.requireSteps(2)
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sandstate/sandstate/internal/collect"
+	"github.com/sandstate/sandstate/internal/failpoint"
 	"github.com/sandstate/sandstate/internal/owner"
 	"github.com/sandstate/sandstate/internal/sandbox"
 	"github.com/sandstate/sandstate/internal/store"
@@ -26,6 +27,7 @@ func (n *Node) batch(ctx context.Context, c *command, req *schemas.StoreBatchReq
 	}
 	of := schemas.Address{Namespace: c.address.Namespace, Kind: schemas.KindSandbox, Name: req.Writes[i].SnapshotOf}
 	return n.withPin(ctx, c, of, pinRequest{}, func(p pinned) (any, error) {
+		failpoint.Reach("batch-pinned")
 		ctx, cancel := context.WithTimeout(ctx, tag.NextPatience)
 		defer cancel()
 		reach := collect.Reach{Store: n.Store}
@@ -110,6 +112,7 @@ func (a *attempt) adopt(ctx context.Context) (req schemas.RollbackRequest, _ err
 		if err != nil {
 			return req, err
 		}
+		failpoint.Reach("recalled")
 	}
 	req = schemas.RollbackRequest{Checkpoint: a.State.Recalled(p.Snapshot).Name, Volumes: a.request.(*schemas.RecallRequest).Volumes}
 	// If the key went before the append, a collection may be erasing the layers.
