@@ -133,9 +133,23 @@ func (n *Network) relay(ctx context.Context, inside *guestConn, outside *net.TCP
 				return
 			}
 			_ = outside.SetLinger(-1)
-			if hungUp == nil {
-				return
-			}
+			inside.awaitLastAck(ctx)
+			return
+		}
+	}
+}
+
+// awaitLastAck waits, once both ends have finished, until the guest has acknowledged all.
+// If the stack has had to send its FIN again, it forgets that the guest's has come. It
+// then stays in FIN-WAIT-2, and no event says so.
+func (c *guestConn) awaitLastAck(ctx context.Context) {
+	for tcp.EndpointState(c.endpoint.State()) != tcp.StateFinWait2 {
+		select {
+		case <-c.hungUp:
+			return
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
 		}
 	}
 }

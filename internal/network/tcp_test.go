@@ -1,6 +1,7 @@
 package network
 
 import (
+	"context"
 	"bytes"
 	"errors"
 	"io"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/sandstate/sandstate/internal/network/networktest"
@@ -206,6 +208,32 @@ func TestASocketThatTheGuestHasDroppedIsFoundOut(t *testing.T) {
 	server, _ := handOver(t) // which never closes its end
 	require.NoError(t, g.dial(server).Close())
 	g.awaitRelease()
+}
+
+func TestAConnectionEndsThoughTheGuestWasSlowToAcknowledgeItsEnd(t *testing.T) {
+	g := newGuest(t, "127.0.0.1")
+	g.probeAfter = time.Hour
+	conn := g.dial(networktest.TCP(t, networktest.Loopback, networktest.Echo))
+	frozen, thaw := context.WithCancel(t.Context())
+	defer thaw()
+	g.beforeIn.Store(new(func() { <-frozen.Done() }))
+	require.NoError(t, conn.CloseWrite())
+	require.Eventually(t, func() bool { return g.queuedFINs() > 1 }, patience, time.Millisecond, "the FIN is sent again")
+	thaw()
+	g.awaitRelease()
+	_, err := conn.Read(make([]byte, 1))
+	require.ErrorIs(t, err, io.EOF)
+}
+
+func (g *guest) queuedFINs() (n int) {
+	g.wire.mu.Lock()
+	defer g.wire.mu.Unlock()
+	for _, packet := range g.wire.queue {
+		if header.TCP(header.IPv4(packet).Payload()).Flags().Contains(header.TCPFlagFin) {
+			n++
+		}
+	}
+	return n
 }
 
 func TestConnectionsAreBounded(t *testing.T) {
