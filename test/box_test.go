@@ -122,9 +122,14 @@ func (b *box) history() (all []event) {
 	return all
 }
 
-func decodeEvent(t testing.TB, raw []byte) (e event) {
+func decodeEvent(t testing.TB, raw []byte) event {
 	t.Helper()
 	require.NoError(t, schematest.ValidateEvent(raw))
+	return parseEvent(t, raw)
+}
+
+func parseEvent(t testing.TB, raw []byte) (e event) {
+	t.Helper()
 	var err error
 	e.Event, err = events.Decode(raw)
 	require.NoError(t, err)

@@ -19,6 +19,7 @@ import (
 	"github.com/sandstate/sandstate/internal/protocol"
 	"github.com/sandstate/sandstate/internal/run"
 	"github.com/sandstate/sandstate/internal/sandbox"
+	"github.com/sandstate/sandstate/internal/schematest"
 	"github.com/sandstate/sandstate/internal/streams"
 	"github.com/sandstate/sandstate/internal/table"
 	"github.com/sandstate/sandstate/internal/volume"
@@ -63,7 +64,10 @@ func (c *chaos) checkEpochs(log []*streams.Message) {
 		if !strings.Contains(m.Subject, ".sandbox.") {
 			continue
 		}
-		e := decodeEvent(c.t, m.Data)
+		if err := schematest.ValidateEvent(m.Data); err != nil {
+			c.violate("malformed: %v", err)
+		}
+		e := parseEvent(c.t, m.Data)
 		before := states[e.Address]
 		after, err := sandbox.Apply(before, e.Event)
 		require.NoError(c.t, err)

@@ -259,7 +259,12 @@ func (c *chaos) forkAndCompare(l *ledger) {
 		c.compare(child, l.account)
 		c.insist(child, "echo stray >>ledger")
 	} else if len(children) > 0 {
-		c.count("fork's child, " + string(children[0].Error.Code))
+		// A fault can keep a child from starting, but must not damage what it starts from.
+		failure := children[0].Error
+		c.t.Logf("%s: %s was not made: %v", time.Now().Format(time.TimeOnly), child.Name(), failure)
+		if c.count("fork's child, " + string(failure.Code)); failure.Code == schemas.CodeCorrupt {
+			c.violate("lost: %s: %v", child.Name(), failure)
+		}
 	}
 	c.remove(child)
 }
