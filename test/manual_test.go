@@ -34,7 +34,6 @@ var notRun = []string{
 // given is what a page's examples take for granted.
 var given = map[string]string{
 	"checkpoints.md": `sandstate create web; sandstate exec web -- sh -c 'printf "#!/bin/sh\ntouch new" >upgrade.sh; chmod +x upgrade.sh'`,
-	"README.md":      `bin/sandstate() { [ "$1" != pause ] || sandstate exec web -- curl -s --retry 9 --retry-connrefused localhost:8000; sandstate "$@"; }`,
 	"files.md":       `sandstate create web; sandstate exec web -- mkdir -p /srv/new`,
 	"ports.md":       `sandstate create web`,
 	"runs.md":        `./example & until sandstate run show task-17; do kill -0 $!; done; trap "wait $!" EXIT`,
