@@ -67,7 +67,9 @@ func (r *trip) awaitState(states ...schemas.RunState) schemas.Run {
 	run, err := r.Await(ctx, func(s schemas.RunState) bool {
 		return slices.Contains(states, s) || s.Finished() || s == schemas.RunBlocked
 	})
-	require.NoError(r.w.t, err)
+	if err != nil {
+		require.FailNow(r.w.t, "the run is stuck", "%v: it is %s", err, value(r.get()))
+	}
 	require.Contains(r.w.t, states, run.State, "%+v %+v", run.Block, run.Failure)
 	return run
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sandstate/sandstate/internal/wait"
 )
 
 const (
@@ -18,8 +20,9 @@ const (
 )
 
 // Tail follows a stream from which nothing is deleted. Its consumer may sit on
-// any replica, so the leader is asked for whatever that passes over. After an
-// error a Tail is of no more use: close it and open another.
+// any replica, so the leader is asked for whatever that passes over, and a message is
+// held back until the leader can be asked about it. After an error a Tail is of no
+// more use: close it and open another.
 type Tail struct {
 	// Gather is the least time from one batch to the next, unless that is full. So a busy
 	// stream comes in larger batches, and a message after a quiet time still comes at once.
@@ -33,6 +36,9 @@ type Tail struct {
 	messages jetstream.MessagesContext
 	position uint64
 	overdue  bool // the leader had more when the consumer was last idle
+	// led is the leader's last sequence when it was last asked, and alone that it had no replicas.
+	led   uint64
+	alone bool
 }
 
 // Tail starts following the stream after the given sequence.
@@ -82,13 +88,42 @@ func (t *Tail) Next(ctx context.Context) ([]*Message, error) {
 	if len(batch) == 0 {
 		return nil, t.checkIdle(ctx)
 	}
+	if err := t.awaitLeader(ctx, t.position); err != nil {
+		return nil, err
+	}
 	t.overdue, t.gave = false, time.Now()
 	return batch, nil
+}
+
+// awaitLeader returns once the leader's own store has a sequence. A follower can write a
+// committed message first. Whoever that prompted to read from the leader would find
+// nothing new, and would not be prompted again.
+func (t *Tail) awaitLeader(ctx context.Context, sequence uint64) error {
+	for pause, began := time.Duration(0), time.Now(); !t.alone && t.led < sequence; pause = 2*pause + time.Millisecond {
+		if time.Since(began) > attempt || !wait.For(ctx, pause) {
+			return t.leader.Classify(errors.New("its leader is behind a replica"))
+		}
+		if err := t.askLeader(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Tail) askLeader(ctx context.Context) error {
+	info, err := t.leader.Info(ctx)
+	if err == nil {
+		t.led, t.alone = info.State.LastSeq, info.Config.Replicas <= 1
+	}
+	return err
 }
 
 // fill adds the leader's messages up to and including the given sequence.
 func (t *Tail) fill(ctx context.Context, batch []*Message, through uint64) ([]*Message, error) {
 	for t.position < through {
+		if err := t.awaitLeader(ctx, through); err != nil {
+			return nil, err
+		}
 		m, err := t.leader.Next(ctx, ">", t.position+1)
 		if err != nil {
 			return nil, err
@@ -110,12 +145,11 @@ func (t *Tail) checkIdle(ctx context.Context) error {
 	if _, err := t.consumer.Info(ctx); err != nil {
 		return t.leader.Classify(err)
 	}
-	info, err := t.leader.Info(ctx)
-	if err != nil {
+	if err := t.askLeader(ctx); err != nil {
 		return err
 	}
-	if info.State.LastSeq <= t.position || !t.overdue {
-		t.overdue = info.State.LastSeq > t.position
+	if t.led <= t.position || !t.overdue {
+		t.overdue = t.led > t.position
 		return nil
 	}
 	m, err := t.leader.Next(ctx, ">", t.position+1)
@@ -125,7 +159,7 @@ func (t *Tail) checkIdle(ctx context.Context) error {
 	if m != nil {
 		return t.leader.Classify(errors.New("its consumer has stalled"))
 	}
-	t.Holes, t.position, t.overdue = t.Holes+info.State.LastSeq-t.position, info.State.LastSeq, false
+	t.Holes, t.position, t.overdue = t.Holes+t.led-t.position, t.led, false
 	return nil
 }
 
