@@ -1,8 +1,8 @@
 package network
 
 import (
-	"context"
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
