@@ -43,17 +43,11 @@ func (r *rebuilder) scan(ctx context.Context, log streams.Leader, through uint64
 			}
 		})
 	}
-	for next := uint64(1); next <= through; {
-		page, err := log.Page(ctx, ">", next, through)
-		if len(page) == 0 {
-			return err
-		}
-		next = page[len(page)-1].Sequence + 1
+	return log.ScanPages(ctx, through, func(page []*streams.Message) {
 		for i, share := range r.deal(page, len(queues)) {
 			queues[i] <- share
 		}
-	}
-	return nil
+	})
 }
 
 // deal divides the events of a page that belong to short histories among n folders.

@@ -42,15 +42,22 @@ func (l Leader) Batch(ctx context.Context, subject string, sequence uint64) ([]*
 // Scan visits the messages up to and including the given sequence, in order.
 // Like Batch it may pass over those that one replica has lost.
 func (l Leader) Scan(ctx context.Context, through uint64, visit func(*Message)) error {
+	return l.ScanPages(ctx, through, func(page []*Message) {
+		for _, m := range page {
+			visit(m)
+		}
+	})
+}
+
+// ScanPages is Scan, a page at a time.
+func (l Leader) ScanPages(ctx context.Context, through uint64, visit func([]*Message)) error {
 	for next := uint64(1); next <= through; {
 		batch, err := l.Page(ctx, ">", next, through)
 		if len(batch) == 0 {
 			return err
 		}
-		for _, m := range batch {
-			next = m.Sequence + 1
-			visit(m)
-		}
+		next = batch[len(batch)-1].Sequence + 1
+		visit(batch)
 	}
 	return nil
 }
