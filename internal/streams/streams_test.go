@@ -9,7 +9,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandstate/sandstate/internal/logtest"
@@ -153,24 +152,9 @@ func TestATailFetchesWhatItsConsumerSkipsAndCountsWhatIsGone(t *testing.T) {
 		l.JS = logtest.Proxy(t, c.URL(), nil, func(subject string, payload []byte) bool {
 			return !strings.HasPrefix(subject, streams.LogPrefix) || !bytes.Contains(payload, []byte("<4>"))
 		})
-		// A first pull can outrun the news of its consumer, and a tail that fails is replaced.
-		var tail *streams.Tail
+		tail, err := l.Tail(t.Context(), 1)
+		require.NoError(t, err)
 		var got []uint64
-		require.EventuallyWithT(t, func(c *assert.CollectT) {
-			var err error
-			tail, err = l.Tail(t.Context(), 1)
-			require.NoError(c, err)
-			for len(got) == 0 {
-				batch, err := tail.Next(t.Context())
-				if !assert.NoError(c, err) {
-					tail.Close(t.Context())
-					return
-				}
-				for _, m := range batch {
-					got = append(got, m.Sequence)
-				}
-			}
-		}, time.Minute, 10*time.Millisecond)
 		defer tail.Close(t.Context())
 		follow := func(until func() bool) {
 			for rounds := 0; !until(); rounds++ {

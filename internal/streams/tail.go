@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sandstate/sandstate/internal/wait"
@@ -33,7 +32,7 @@ type Tail struct {
 
 	leader   Leader
 	consumer jetstream.Consumer
-	messages jetstream.MessagesContext
+	messages puller
 	position uint64
 	overdue  bool // the leader had more when the consumer was last idle
 	// led is the leader's last sequence when it was last asked, and alone that it had no replicas.
@@ -47,11 +46,7 @@ func (l Leader) Tail(ctx context.Context, after uint64) (*Tail, error) {
 	if err != nil {
 		return nil, err
 	}
-	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(2*tailMessages, 4*tailBytes))
-	if err != nil {
-		return nil, l.Classify(err)
-	}
-	return &Tail{leader: l, consumer: consumer, messages: messages, position: after}, nil
+	return &Tail{leader: l, consumer: consumer, messages: puller{consumer: consumer}, position: after}, nil
 }
 
 // Next returns the messages that follow, or none if a second passes first.
@@ -62,8 +57,8 @@ func (t *Tail) Next(ctx context.Context) ([]*Message, error) {
 	defer stop()
 	var batch []*Message
 	for size := 0; len(batch) < tailMessages && size < tailBytes; {
-		msg, err := t.messages.Next(jetstream.NextContext(wait))
-		if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) {
+		msg, err := t.messages.next(wait)
+		if errors.Is(err, context.DeadlineExceeded) {
 			break
 		} else if err != nil {
 			return nil, t.leader.Classify(err)
@@ -168,6 +163,6 @@ func (t *Tail) Position() uint64 { return t.position }
 
 // Close ends the consumer.
 func (t *Tail) Close(ctx context.Context) {
-	t.messages.Stop()
+	t.messages.close()
 	t.leader.dismiss(ctx, t.consumer)
 }

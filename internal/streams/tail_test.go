@@ -20,15 +20,9 @@ func TestATailIsNeverAheadOfTheLeader(t *testing.T) {
 			tail, err := l.Tail(t.Context(), 0)
 			require.NoError(t, err)
 			readers.Go(func() error {
-				for checked, failures := uint64(0), 0; checked < bursts*burst; {
-					if _, err := tail.Next(t.Context()); err != nil { // it is opened again, as by its users
-						if failures++; failures > 5 {
-							return err
-						}
-						tail.Close(t.Context())
-						if tail, err = l.Tail(t.Context(), checked); err != nil {
-							return err
-						}
+				for checked := uint64(0); checked < bursts*burst; {
+					if _, err := tail.Next(t.Context()); err != nil {
+						return err
 					} else if tail.Position() > checked {
 						checked = tail.Position()
 						if m, err := l.Next(t.Context(), ">", checked); err != nil {
