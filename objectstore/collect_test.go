@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sandstate/sandstate/internal/logtest"
 	"github.com/sandstate/sandstate/internal/natstest"
 	"github.com/sandstate/sandstate/objectstore/internal/bucket"
 	"github.com/sandstate/sandstate/objectstore/internal/format"
@@ -51,6 +52,15 @@ func send(t testing.TB, u *bucket.Upload, chunks ...[]byte) {
 		_, err = u.Wait(t.Context(), ack)
 		require.NoError(t, err)
 	}
+}
+
+func TestAListingAsksAgainUntilItsConsumerIsHeardOf(t *testing.T) {
+	c := natstest.Start(t, 1)
+	js := withBucket(t, c, 0)
+	id, err := open(t, js, Options{}).Put(t.Context(), owner, noise(1, 1000))
+	require.NoError(t, err)
+	late := logtest.Proxy(t, c.URL(), logtest.LateConsumers(t, js, 2), nil)
+	require.Equal(t, id, onlyObject(t, open(t, late, Options{})).ID)
 }
 
 func TestRemovingAllThatIsListedEmptiesTheBuckets(t *testing.T) {

@@ -9,8 +9,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/sandstate/sandstate/internal/wait"
 )
 
 const (
@@ -18,6 +21,8 @@ const (
 	scanBatch = 4096
 	// parallelChecks is how many questions a listing puts to the leader at a time.
 	parallelChecks = 16
+	// unheardPause is the time between pulls from a consumer that the server has not heard of.
+	unheardPause = 10 * time.Millisecond
 )
 
 // catalog is the metadata read so far. It lies scattered among the chunks, so to
@@ -122,7 +127,7 @@ func (c *Client) scan(ctx context.Context, b Bucket, into *catalog) error {
 		if err != nil {
 			return classify(err)
 		}
-		pending = 0
+		left := uint64(0)
 		for msg := range batch.Messages() {
 			at, err := msg.Metadata()
 			if err != nil {
@@ -132,11 +137,15 @@ func (c *Client) scan(ctx context.Context, b Bucket, into *catalog) error {
 			if id, ok := decodeID(strings.TrimPrefix(msg.Subject(), b.metaPrefix())); ok {
 				into.objects[id] = describe(b, id, Chunk{Data: msg.Data(), stored: at.Timestamp})
 			}
-			into.last, pending = at.Sequence.Stream, at.NumPending
+			into.last, left = at.Sequence.Stream, at.NumPending
 		}
-		if err := batch.Error(); err != nil {
+		// Other servers hear of a new consumer a little after its maker does.
+		if err := batch.Error(); errors.Is(err, nats.ErrNoResponders) && wait.For(creating, unheardPause) {
+			continue
+		} else if err != nil {
 			return classify(err)
 		}
+		pending = left
 	}
 	return nil
 }
