@@ -3,6 +3,8 @@ NATS_CLI := v0.5.0
 GOLANGCI := v2.15.0
 nats_dir := $(CURDIR)/.tools/nats-$(NATS_CLI)
 lint_dir ?= $(CURDIR)/.tools/golangci-lint-$(GOLANGCI)
+# A cache shared with another checkout reports that one's files, without their nolint comments.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 py := $(CURDIR)/.tools/python/bin
 uv_install := UV_SYSTEM_CERTS=1 "$(py)/uv" pip install -q --python "$(py)/python"
 
