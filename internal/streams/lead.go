@@ -18,6 +18,9 @@ import (
 // on answering reads for 10 s or more, so without this check those would be stale.
 const reign = 3500 * time.Millisecond
 
+// judgements is how many answers in a row must show a leader out of touch.
+const judgements = 3
+
 var errDeposed = errors.New("its leader has lost touch with the other replicas")
 
 // proof says until when the leader that one connection reaches is the only one.
@@ -50,6 +53,21 @@ func (l Leader) confirm(ctx context.Context) error {
 	}
 	_, err := l.Info(ctx)
 	return err
+}
+
+// judgedInfo asks for the stream's state. A follower that answers the leader while the reply
+// is being made looks in it like one that has never answered, so a doubt is put again.
+func (l Leader) judgedInfo(ctx context.Context, query map[string]any) (*jetstream.StreamInfo, error) {
+	for try := 1; ; try++ {
+		var info jetstream.StreamInfo
+		asked, reconnects := time.Now(), l.JS.Conn().Stats().Reconnects
+		if err := l.request(ctx, "STREAM.INFO.", query, &info); err != nil {
+			return nil, err
+		}
+		if err := l.judge(info.Cluster, asked, reconnects); !errors.Is(err, errDeposed) || try == judgements {
+			return &info, err
+		}
+	}
 }
 
 // judge checks the answer to a request for the stream's state, which was sent at asked.

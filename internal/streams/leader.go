@@ -123,19 +123,15 @@ func (l Leader) Info(ctx context.Context) (*jetstream.StreamInfo, error) {
 }
 
 func (l Leader) info(ctx context.Context, query map[string]any) (*jetstream.StreamInfo, error) {
-	var info jetstream.StreamInfo
-	asked, reconnects := time.Now(), l.JS.Conn().Stats().Reconnects
-	if err := l.request(ctx, "STREAM.INFO.", query, &info); err != nil {
+	info, err := l.judgedInfo(ctx, query)
+	if err != nil {
 		return nil, l.Classify(err)
 	}
-	if err := l.judge(info.Cluster, asked, reconnects); err != nil {
-		return nil, l.Classify(err)
-	}
-	if err := checkMark(ctx, &info); err != nil {
+	if err := checkMark(ctx, info); err != nil {
 		l.proofs().Delete(l.Stream) // so that the next read asks too
 		return nil, err
 	}
-	return &info, nil
+	return info, nil
 }
 
 // Publish stores msg if the newest message on its subject has the stream
