@@ -27,10 +27,12 @@ const (
 	// fault, and a restored guest's faults are scattered.
 	readAhead = 16 << 10
 	// maxBackground is large because read-ahead and writeback share these
-	// slots, and reads keep theirs while NATS is away. The library's bound on
-	// bytes in flight is left off too: the kernel has one queue, so every
-	// guest's faults would wait behind one guest's flush.
+	// slots, and reads keep theirs while NATS is away.
 	maxBackground = 8192
+	// maxInflight bounds the requests taken from the kernel. Each write holds maxWrite bytes
+	// until the overlay has it, while a read holds next to nothing as it waits for NATS.
+	// The price is that the kernel's one queue then holds other files' requests too.
+	maxInflight = 32 << 20
 
 	helperTimeout = 5 * time.Second
 )
@@ -59,7 +61,7 @@ func newMount(path string, fs *FS) (*mount, error) {
 	}
 	m := &mount{path: path, device: deviceAt(path)}
 	server, err := fuse.NewServer(newServer(fs), fmt.Sprintf("/dev/fd/%d", fd), &fuse.MountOptions{
-		Name: fsName, MaxWrite: maxWrite, MaxReadAhead: readAhead, MaxBackground: maxBackground,
+		Name: fsName, MaxWrite: maxWrite, MaxReadAhead: readAhead, MaxBackground: maxBackground, MaxInflightRequestBytes: maxInflight,
 		DisableXAttrs: true, DisableReadDirPlus: true, DisableSplice: true, ExplicitDataCacheControl: true,
 		Logger: slog.NewLogLogger(fs.log.Handler(), slog.LevelDebug),
 		PanicHandler: func(v any) fuse.Status {
