@@ -29,16 +29,24 @@ func (w *world) python(args ...string) *exec.Cmd {
 
 // TestPython runs the suite of the SDK, LangGraph and MCP, which starts its own hosts.
 func TestPython(t *testing.T) {
-	eachSizeIfLong(t, func(t *testing.T, w *world) {
-		w.projector()
-		args := []string{"-m", "pytest", "-v", "--tb=short", "--durations=15"}
-		if testing.Short() {
-			args = append(args, "-m", "not long")
-		}
-		cmd, out := w.python(args...), t.Output()
-		cmd.Stdout, cmd.Stderr = out, out
-		require.NoError(t, cmd.Run())
-	})
+	if !testing.Short() {
+		eachSize(t, func(t *testing.T, w *world) { require.NoError(t, w.pytest().Run()) })
+		return
+	}
+	// It is the longest of the short tests. If it waited for its turn, it would end alone, with a core idle.
+	cmd := startWorld(t, 1).pytest("-m", "not long")
+	ended := make(chan error, 1)
+	go func() { ended <- cmd.Run() }()
+	t.Parallel()
+	require.NoError(t, <-ended)
+}
+
+// pytest starts a projector, and returns the command for the suite.
+func (w *world) pytest(args ...string) *exec.Cmd {
+	w.projector()
+	cmd, out := w.python(append([]string{"-m", "pytest", "-v", "--tb=short", "--durations=15"}, args...)...), w.t.Output()
+	cmd.Stdout, cmd.Stderr = out, out
+	return cmd
 }
 
 // BenchmarkLangGraph measures a graph's steps per second with each saver, in turn.

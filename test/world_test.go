@@ -78,6 +78,11 @@ func newWorld(t testing.TB, replicas int, changes ...wiring) *world {
 	if t, ok := t.(*testing.T); ok {
 		t.Parallel()
 	}
+	return startWorld(t, replicas, changes...)
+}
+
+// startWorld is newWorld, without waiting for a turn among the parallel tests.
+func startWorld(t testing.TB, replicas int, changes ...wiring) *world {
 	w := unstarted(t)
 	for _, change := range changes {
 		change(w)
