@@ -80,10 +80,11 @@ func (d *Driver) machineArgs(cfg vmm.Config) []string {
 	for i, disk := range disks {
 		// A failed read or write stops the guest before it sees the error: see machine.watch.
 		// With auto-read-only QEMU would open the file again when it no longer may.
+		// With drop-cache it would sync the file and empty the host's cache of it after each load or save.
 		// The agent goes by the serial, so a surprise in the order cannot mount the wrong disk.
 		args = append(args,
 			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,cache=writeback,aio=threads,discard=unmap,rerror=stop,werror=stop,"+
-				"auto-read-only=off,file.driver=file,file.locking=off,file.filename=%s", i, escape(disk)),
+				"auto-read-only=off,file.driver=file,file.locking=off,file.drop-cache=off,file.filename=%s", i, escape(disk)),
 			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d,num-queues=1,serial=sandstate-%[1]d", i))
 	}
 	return args

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -87,19 +88,52 @@ func (*brokenDisk) Read(context.Context, fs.FileHandle, []byte, int64) (fuse.Rea
 	return nil, syscall.EIO
 }
 
-func TestDiskErrorEndsTheVMM(t *testing.T) {
+// mountDisk serves a disk over FUSE, and returns its path. file is the disk's own part, which gets its size here.
+func mountDisk(t *testing.T, disk fs.InodeEmbedder, file *fs.MemRegularFile) string {
+	file.Data, file.Attr.Mode = make([]byte, 1<<20), 0o666
 	dir, root := t.TempDir(), new(fs.Inode)
 	server, err := fs.Mount(dir, root, &fs.Options{
 		MountOptions: fuse.MountOptions{DirectMount: true},
 		OnAdd: func(ctx context.Context) {
-			disk := &brokenDisk{fs.MemRegularFile{Data: make([]byte, 1<<20), Attr: fuse.Attr{Mode: 0o666}}}
 			root.AddChild("disk", root.NewPersistentInode(ctx, disk, fs.StableAttr{}), false)
 		},
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, server.Unmount()) })
+	return filepath.Join(dir, "disk")
+}
 
-	ctx, m := startMachine(t, filepath.Join(dir, "disk"))
+// countedDisk counts the reads that pass the host's cache.
+type countedDisk struct {
+	fs.MemRegularFile
+	reads atomic.Int64
+}
+
+func (d *countedDisk) Read(ctx context.Context, f fs.FileHandle, to []byte, off int64) (fuse.ReadResult, syscall.Errno) {
+	d.reads.Add(1)
+	return d.MemRegularFile.Read(ctx, f, to, off)
+}
+
+func TestSaveLeavesTheDiskInTheHostsCache(t *testing.T) {
+	disk := new(countedDisk)
+	path := mountDisk(t, disk, &disk.MemRegularFile)
+	ctx, m := startMachine(t, path)
+	readAll := func() int64 {
+		_, err := os.ReadFile(path)
+		require.NoError(t, err)
+		return disk.reads.Load()
+	}
+	before := readAll()
+	require.Positive(t, before)
+	_, err := m.Save(ctx)
+	require.NoError(t, err)
+	require.NoError(t, m.Thaw(ctx))
+	require.Equal(t, before, readAll())
+}
+
+func TestDiskErrorEndsTheVMM(t *testing.T) {
+	disk := new(brokenDisk)
+	ctx, m := startMachine(t, mountDisk(t, disk, &disk.MemRegularFile))
 	require.NoError(t, m.Thaw(ctx))
 	select {
 	case <-m.Done():
