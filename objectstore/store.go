@@ -34,7 +34,9 @@ import (
 
 const (
 	defaultCacheBytes = 10 << 30
-	memoryCacheBytes  = 16 << 20
+	// memoryCacheBytes holds the frames of a whole restore, which are more than the
+	// 16 MiB that it reads of them. The sandboxes of one image share most of those.
+	memoryCacheBytes = 48 << 20
 	// parallelReads is how many chunks or indexes one call fetches at a time.
 	parallelReads = 16
 )
