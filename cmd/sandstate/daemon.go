@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"sync/atomic"
 	"syscall"
 
@@ -86,11 +85,4 @@ func phase(ctx context.Context) error {
 		return errors.New("starting")
 	}
 	return nil
-}
-
-// limitMemory sets Go's soft memory limit, unless the operator has.
-func limitMemory(bytes int64) {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(bytes)
-	}
 }
